@@ -1,0 +1,119 @@
+"""NumPy loops on the stock allocator, in a workspace, and under the allocators that a user would pick instead."""
+
+import argparse
+import ctypes.util
+import math
+import sys
+from statistics import geometric_mean
+
+from awkward import AWKWARD
+from harness import MIB, in_fresh_process, interleaved, machine, print_table, serve_child, time_steps
+from library_calls import LIBRARY_CALLS
+from out_forms import OUT_FORMS
+from workloads import HEAVY, NEUTRAL
+
+GROUPS = {"heavy": HEAVY, "neutral": NEUTRAL, "awkward": AWKWARD, "libraries": LIBRARY_CALLS}
+WORKLOADS = HEAVY | NEUTRAL | AWKWARD | LIBRARY_CALLS
+WORKSPACES = {"pyws": {}, "pyws MMAP": {"policy_location": "MMAP"}}
+PRELOADS = {"tcmalloc": "tcmalloc_minimal", "mimalloc": "mimalloc", "jemalloc": "jemalloc"}
+TUNABLES = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184:glibc.malloc.hugetlb=1"
+PEERS = (*PRELOADS, "tuned glibc")
+CONTENDERS = ("stock", *WORKSPACES, *PEERS, "out=")
+
+
+def measure(workload, contender, seconds):
+    step = (OUT_FORMS if contender == "out=" else WORKLOADS)[workload]()
+    if contender in WORKSPACES:
+        import pyws
+
+        step = pyws.workspace("bench", **WORKSPACES[contender])(step)
+    return time_steps(step, float(seconds))
+
+
+def environment(contender):
+    if contender in PRELOADS:
+        library = ctypes.util.find_library(PRELOADS[contender])
+        if library is None:
+            sys.exit(f"{contender} is missing. On Debian: apt install libtcmalloc-minimal4 libmimalloc2.0 libjemalloc2")
+        return {"LD_PRELOAD": library}
+    return {"GLIBC_TUNABLES": TUNABLES} if contender == "tuned glibc" else {}
+
+
+def compare(workloads, contenders, rounds, seconds):
+    environments = {contender: environment(contender) for contender in contenders}
+
+    def run(workload, contender):
+        if contender == "out=" and workload not in OUT_FORMS:
+            return None
+        return in_fresh_process(__file__, workload, contender, seconds, env=environments[contender])
+
+    results = interleaved(workloads, contenders, rounds, run)
+    for workload, row in results.items():
+        for contender, figures in row.items():
+            if not math.isclose(figures["result"], row["stock"]["result"], rel_tol=1e-5 * (contender == "out=")):
+                sys.exit(f"{workload} gives another result under {contender}")
+            figures["speed-up"] = row["stock"]["seconds"] / figures["seconds"]
+    return results
+
+
+def mean_speed_up(results, contender):
+    return geometric_mean(row[contender]["speed-up"] for row in results.values())
+
+
+def report(group, results, contenders):
+    def rows(show):
+        return [[name, *(show(row[c]) if c in row else "" for c in contenders)] for name, row in results.items()]
+
+    speeds = rows(lambda figures: f"{figures['speed-up']:.2f}")
+    for line, row in zip(speeds, results.values(), strict=True):
+        line[1] = f"{row['stock']['seconds'] * 1e3:.3g} ms"
+    means = ["" if c in ("stock", "out=") else f"{mean_speed_up(results, c):.2f}" for c in contenders]
+    header = ["workload", *contenders]
+    print_table(f"{group}: speed-up over stock", header, [*speeds, ["geometric mean", *means]])
+    print_table(f"{group}: peak MiB / page faults in a step", header, rows(lambda f: f"{f['peak'] / MIB:.0f} / {f['faults']:.0f}"))
+    if peers := [c for c in contenders if c in PEERS]:
+        best = max(peers, key=lambda peer: mean_speed_up(results, peer))
+        print(f"\npyws is {mean_speed_up(results, 'pyws') / mean_speed_up(results, best):.3f}× the best peer, {best}.")
+
+
+def draw(results, path):
+    import matplotlib.pyplot as plt
+
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "pyws", "font.size": 9})
+    figure, (means, each) = plt.subplots(1, 2, figsize=(9, 3.2), width_ratios=(2, 3), layout="constrained")
+    ranked = sorted(("stock", "pyws", *PEERS), key=lambda contender: mean_speed_up(results, contender))
+    colours = ["#1f6feb" if contender == "pyws" else "#afb8c1" for contender in ranked]
+    means.bar_label(means.barh(ranked, [mean_speed_up(results, c) for c in ranked], color=colours), fmt=" %.2f×")
+    means.set_title("Speed over stock NumPy, geometric mean")
+    names = list(results)[::-1]
+    each.barh(names, [results[name]["pyws"]["speed-up"] for name in names], color="#1f6feb", label="pyws")
+    best = [max(results[name][peer]["speed-up"] for peer in PEERS) for name in names]
+    each.scatter(best, names, color="#24292f", marker="|", s=150, label="best peer on this workload")
+    each.axvline(1, color="#afb8c1", linewidth=1)
+    each.set_title("Each workload")
+    figure.legend(loc="outside lower right", ncols=2, frameon=False)
+    for axes in (means, each):
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, metadata={"Date": None})
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--groups", nargs="+", choices=GROUPS, default=list(GROUPS))
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS[2:], default=CONTENDERS[2:])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=0.25, help="of timed steps in each process")
+    parser.add_argument("--chart", help="where to draw the heavy group")
+    options = parser.parse_args()
+    print(machine())
+    for group in options.groups:
+        contenders = ["stock", "pyws", *(c for c in options.contenders if c != "out=" or group == "heavy")]
+        results = compare(GROUPS[group], contenders, options.rounds, options.seconds)
+        report(group, results, contenders)
+        if options.chart and group == "heavy":
+            draw(results, options.chart)
+
+
+if __name__ == "__main__":
+    serve_child(measure)
+    main()

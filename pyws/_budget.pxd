@@ -1,0 +1,78 @@
+"""The accounts of a workspace, in bytes after padding.
+
+Capacity bounds the bytes that are live, not the addresses that they lie at, so fragmentation cannot exhaust it.
+"""
+
+from libc.stdint cimport uint64_t
+
+
+cdef struct Budget:
+    size_t capacity
+    size_t ceiling  # capacity grows on demand up to here
+    double headroom  # and then by this share more than it must
+    bint fails  # beyond the ceiling, requests fail rather than spill
+    size_t live
+    size_t peak
+    size_t spilled_live
+    size_t spilled  # running totals
+    size_t requested
+    uint64_t allocations
+    uint64_t cycles
+    size_t mark  # the most that this cycle has held at once, spills included
+    size_t last_mark
+    size_t highest_mark
+    size_t step  # the most that one cycle has needed for itself, which sizes a ring
+    size_t requested_before  # the totals when this cycle began
+    size_t spilled_before
+    uint64_t spilling_cycles  # how many in a row spilled most of their bytes
+
+
+cdef inline bint budget_fits(Budget* budget, size_t size) noexcept nogil:
+    return budget.live + size <= budget.capacity
+
+
+cdef inline bint budget_admits(Budget* budget, size_t size) noexcept nogil:
+    return budget.live + size <= max(budget.capacity, budget.ceiling)
+
+
+cdef inline void budget_count(Budget* budget, size_t size) noexcept nogil:
+    budget.allocations += 1
+    budget.requested += size
+    budget.mark = max(budget.mark, budget.live + budget.spilled_live)
+
+
+cdef inline void budget_charge(Budget* budget, size_t size) noexcept nogil:
+    """Book a request that fits."""
+    budget.live += size
+    budget.peak = max(budget.peak, budget.live)
+    budget_count(budget, size)
+
+
+cdef inline void budget_stretch(Budget* budget, size_t size) noexcept nogil:
+    """Book a request that was admitted."""
+    budget_charge(budget, size)
+    if budget.live > budget.capacity:
+        budget.capacity = budget.live + <size_t>min(budget.live * budget.headroom, <double>budget.ceiling)
+        budget.capacity = min(budget.capacity, budget.ceiling)
+
+
+cdef inline void budget_spill(Budget* budget, size_t size) noexcept nogil:
+    budget.spilled += size
+    budget.spilled_live += size
+    budget_count(budget, size)
+
+
+cdef inline void budget_begin_cycle(Budget* budget) noexcept nogil:
+    budget.highest_mark = max(budget.highest_mark, budget.mark)
+    budget.mark = budget.live + budget.spilled_live
+    budget.requested_before, budget.spilled_before = budget.requested, budget.spilled
+
+
+cdef inline void budget_end_cycle(Budget* budget) noexcept nogil:
+    cdef size_t requested = budget.requested - budget.requested_before
+    if requested:
+        budget.spilling_cycles = (budget.spilling_cycles + 1) * (budget.spilled - budget.spilled_before > requested // 2)
+    budget.cycles += 1
+    budget.last_mark = budget.mark
+    budget.step = max(budget.step, min(budget.mark, requested))
+    budget_begin_cycle(budget)

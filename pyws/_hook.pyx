@@ -1,0 +1,151 @@
+"""Joins pools to NumPy, through its data-memory handlers (NEP 49)."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.object cimport PyObject
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
+from cpython.ref cimport Py_INCREF, Py_XDECREF
+from libc.stdint cimport uint8_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport strcpy
+
+from pyws cimport _capture
+from pyws._compiler cimport unlikely
+from pyws._pool cimport pool_calloc, pool_free, pool_malloc, pool_realloc
+
+
+cdef extern from "numpy/arrayobject.h":
+    ctypedef struct PyDataMemAllocator:
+        void* ctx
+        void* (*malloc)(void* context, size_t size) noexcept
+        void* (*calloc)(void* context, size_t count, size_t item_size) noexcept
+        void* (*realloc)(void* context, void* data, size_t size) noexcept
+        void (*free)(void* context, void* data, size_t size) noexcept
+
+    ctypedef struct PyDataMem_Handler:
+        char name[127]
+        uint8_t version
+        PyDataMemAllocator allocator
+
+    object PyDataMem_SetHandler(object handler)
+    PyObject* PyDataMem_DefaultHandler
+    PyObject* PyArray_HANDLER(cnp.ndarray array)
+
+cnp.import_array()
+
+cdef const char* CAPSULE_NAME = "mem_handler"
+
+
+cdef inline PyDataMem_Handler* unwrap(PyObject* capsule) except NULL:
+    return <PyDataMem_Handler*>PyCapsule_GetPointer(<object>capsule, CAPSULE_NAME)
+
+
+cdef inline void* noted(void* data, size_t size, void* pool) noexcept:
+    if unlikely(_capture.listening) and data:
+        _capture.note_allocation(<size_t>data, size, <Pool>pool if pool else None)
+    return data
+
+
+cdef inline void note_free(void* data) noexcept:
+    if unlikely(_capture.listening) and data:
+        _capture.note_free(<size_t>data)
+
+
+cdef inline void* noted_move(void* old, void* data, size_t size, void* pool) noexcept:
+    if data:
+        note_free(old)
+    return noted(data, size, pool)
+
+
+# A workspace's handler. NumPy holds the GIL in all calls but realloc.
+
+cdef void* on_malloc(void* pool, size_t size) noexcept:
+    return noted(pool_malloc(&(<Pool>pool).state, size), size, pool)
+
+
+cdef void* on_calloc(void* pool, size_t count, size_t item_size) noexcept:
+    return noted(pool_calloc(&(<Pool>pool).state, count, item_size), count * item_size, pool)
+
+
+cdef void* on_realloc(void* pool, void* data, size_t size) noexcept with gil:
+    return noted_move(data, pool_realloc(&(<Pool>pool).state, data, size), size, pool)
+
+
+cdef void on_free(void* pool, void* data, size_t size) noexcept:
+    note_free(data)
+    pool_free(&(<Pool>pool).state, data, size)
+
+
+cdef void drop_handler(object capsule) noexcept:
+    cdef PyDataMem_Handler* handler = unwrap(<PyObject*>capsule)
+    Py_XDECREF(<PyObject*>handler.allocator.ctx)
+    free(handler)
+
+
+cdef object new_handler(Pool pool):
+    """Each array holds its handler, and the handler its pool: that is why a live array is never unmapped."""
+    cdef PyDataMem_Handler* handler = <PyDataMem_Handler*>calloc(1, sizeof(PyDataMem_Handler))
+    if not handler:
+        raise MemoryError
+    strcpy(handler.name, "pyws")
+    handler.version = 1
+    handler.allocator = PyDataMemAllocator(<void*>pool, on_malloc, on_calloc, on_realloc, on_free)
+    Py_INCREF(pool)
+    return PyCapsule_New(handler, CAPSULE_NAME, drop_handler)
+
+
+cdef object swap_handler(object handler):
+    """Set the calling context's handler, and return the one before."""
+    return PyDataMem_SetHandler(handler)
+
+
+def default_handler():
+    return <object>PyDataMem_DefaultHandler
+
+
+def pool_of(cnp.ndarray owner):
+    """The pool in whose arena this array's own data lies, or None."""
+    cdef PyObject* capsule = PyArray_HANDLER(owner)
+    if not capsule or unwrap(capsule).allocator.malloc != on_malloc:
+        return None
+    cdef Pool pool = <Pool>unwrap(capsule).allocator.ctx
+    return pool if pool.holds(<size_t>cnp.PyArray_DATA(owner)) else None
+
+
+# A trace must see threads that exist already, and a handler can be set only for the calling context. So for as long
+# as a trace lives, NumPy's default handler is wrapped where it stands.
+
+cdef PyDataMemAllocator stock = unwrap(PyDataMem_DefaultHandler).allocator
+cdef list watchers = []
+
+
+cdef void* on_stock_malloc(void* context, size_t size) noexcept:
+    return noted(stock.malloc(context, size), size, NULL)
+
+
+cdef void* on_stock_calloc(void* context, size_t count, size_t item_size) noexcept:
+    return noted(stock.calloc(context, count, item_size), count * item_size, NULL)
+
+
+cdef void* on_stock_realloc(void* context, void* data, size_t size) noexcept with gil:
+    return noted_move(data, stock.realloc(context, data, size), size, NULL)
+
+
+cdef void on_stock_free(void* context, void* data, size_t size) noexcept:
+    note_free(data)
+    stock.free(context, data, size)
+
+
+def watch_heap(watcher):
+    with cython.critical_section(watchers):
+        watchers.append(watcher)
+        unwrap(PyDataMem_DefaultHandler).allocator = PyDataMemAllocator(
+            stock.ctx, on_stock_malloc, on_stock_calloc, on_stock_realloc, on_stock_free
+        )
+
+
+def unwatch_heap(watcher):
+    with cython.critical_section(watchers):
+        watchers.remove(watcher)
+        if not watchers:
+            unwrap(PyDataMem_DefaultHandler).allocator = stock

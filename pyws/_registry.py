@@ -1,0 +1,40 @@
+"""Each thread's workspaces by id, its device, and the default configuration."""
+
+import threading
+from typing import Any
+
+from pyws._config import SpillPolicy, WorkspaceConfiguration
+
+DEFAULT_ID = "DefaultWorkspace"
+
+default_config = WorkspaceConfiguration(policy_spill=SpillPolicy.REALLOCATE)
+
+
+class _Workspaces(dict[str, Any]):
+    def __del__(self) -> None:
+        # The thread has ended. A workspace that someone still holds stays usable, but keeps no idle memory.
+        for workspace in self.values():
+            if not workspace._open_scopes:
+                workspace.trim()
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.workspaces = _Workspaces()
+        self.device_id: int | None = None  # until the thread chooses one, nothing is pinned or bound
+
+
+thread = _PerThread()
+
+
+def registered() -> dict[str, Any]:
+    """The calling thread's workspaces, without those that any thread has destroyed."""
+    workspaces = thread.workspaces
+    for id in [id for id, workspace in workspaces.items() if workspace._pool.retired]:
+        del workspaces[id]
+    return workspaces
+
+
+def find(id: str) -> Any:
+    workspace = thread.workspaces.get(id)
+    return None if workspace is None or workspace._pool.retired else workspace

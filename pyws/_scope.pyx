@@ -1,0 +1,290 @@
+"""Opening and closing scopes."""
+
+cimport cython
+from cpython.contextvars cimport PyContext_Enter, PyContext_Exit
+from cpython.object cimport PyObject
+from cpython.pythread cimport PyThread_get_thread_ident
+from libc.stdint cimport uint64_t
+
+from pyws cimport _capture, _pool
+from pyws._compiler cimport FREE_THREADED
+from pyws._hook cimport new_handler, swap_handler
+from pyws._pool cimport Pool
+from pyws._stack cimport Scope, set_top, skip_abandoned, top
+
+from pyws._errors import ScopeError
+from pyws._hook import default_handler
+
+
+cdef extern from "Python.h":
+    """
+    #define pyws_context() (PyThreadState_Get()->context)
+
+    static size_t pyws_resumable_frame(void) {
+        PyFrameObject *frame = PyEval_GetFrame();
+        if (!frame) return 0;
+        PyCodeObject *code = PyFrame_GetCode(frame);
+        int resumable = code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR);
+        Py_DECREF(code);
+        return resumable ? (size_t)frame : 0;
+    }
+    """
+    PyObject* running_context "pyws_context"()
+    size_t resumable_frame "pyws_resumable_frame"()
+
+cdef enum:
+    SPILLING_CYCLES_TO_WARN = 5
+
+cdef object HEAP = default_handler()
+
+
+cdef inline bint is_open_here(Scope scope):
+    """False for the scopes that a copied context inherited."""
+    return <PyObject*>scope.context == running_context()
+
+
+cdef int pop_abandoned() except -1:
+    cdef Scope scope = top(), lowest = None
+    while scope is not None and scope.abandoned:
+        lowest, scope = scope, scope.outer
+    if lowest is not None:
+        swap_handler(lowest.outer_handler)
+        set_top(scope)
+    return 0
+
+
+cdef int pop_abandoned_in(Scope scope, context) except -1:
+    """A generator is being finalised away from the context that it covers. Uncover that one, if it can be entered."""
+    if FREE_THREADED and scope.thread != <unsigned long>PyThread_get_thread_ident():
+        return 0
+    try:
+        PyContext_Enter(context)
+    except RuntimeError:
+        return 0  # its next scope will do it
+    try:
+        pop_abandoned()
+    finally:
+        PyContext_Exit(context)
+    return 0
+
+
+cdef class Scoping:
+    """What a workspace and scope_out share: a stack discipline that generators are allowed to break."""
+
+    cdef object handler
+    cdef dict held  # frame: the last scope that this generator or coroutine opened
+
+    cdef Scope push(self, workspace, bint changes_handler):
+        cdef Scope scope = Scope.__new__(Scope)
+        scope.outer = top()
+        if scope.outer is not None and scope.outer.abandoned:
+            pop_abandoned()
+            scope.outer = top()
+        scope.workspace, scope.thread = workspace, PyThread_get_thread_ident()
+        scope.outer_handler = swap_handler(self.handler if changes_handler else HEAP)
+        set_top(scope)
+        scope.context = <object>running_context()
+        self.hold(scope)
+        return scope
+
+    cdef int hold(self, Scope scope) except -1:
+        scope.frame = resumable_frame()
+        if scope.frame:
+            scope.same_frame = self.held.get(scope.frame)
+            self.held[scope.frame] = scope
+        return 0
+
+    cdef int let_go(self, Scope scope) except -1:
+        cdef Scope later = self.held.get(scope.frame)
+        if later is not scope:
+            while later.same_frame is not scope:
+                later = later.same_frame
+            later.same_frame = scope.same_frame
+        elif scope.same_frame is None:
+            del self.held[scope.frame]
+        else:
+            self.held[scope.frame] = scope.same_frame
+        return 0
+
+    cdef Scope find_closing(self, workspace, bint finalising):
+        """The scope that a close refers to. None if a finalised generator's scope cannot be found."""
+        cdef Scope scope = skip_abandoned(top()), own = None, suspended = None
+        cdef size_t frame = 0
+        if scope is not None and not scope.frame and not self.held and scope.workspace is workspace:
+            if is_open_here(scope):
+                return scope
+        frame = resumable_frame()
+        own = self.held.get(frame)
+        while scope is not None and is_open_here(scope):
+            if scope is own or (own is None and scope.workspace is workspace and not scope.frame):
+                return scope
+            if scope.workspace is workspace and suspended is None:
+                suspended = scope
+            # A generator's scope and its caller's may close in either order. All else is strictly nested.
+            if scope.frame == frame and not finalising or (own is None and not scope.frame and not finalising):
+                if suspended is not None and own is None:
+                    return suspended
+                raise ScopeError(
+                    f"cannot close {describe(workspace)} while {describe(scope.workspace)} is open inside it; "
+                    "close scopes in the reverse order of opening"
+                )
+            scope = skip_abandoned(scope.outer)
+        if own is not None:
+            return own
+        if suspended is not None or finalising:
+            return suspended
+        raise ScopeError(f"cannot close {describe(workspace)}: it was not opened in this thread or task")
+
+    cdef int pop(self, Scope scope) except -1:
+        context, scope.context = scope.context, None
+        if scope.frame:
+            self.let_go(scope)
+        if <PyObject*>context != running_context():
+            scope.abandoned = True
+            pop_abandoned_in(scope, context)
+        elif top() is scope:
+            # Not marked as abandoned: contexts that were copied inside it go on using it.
+            swap_handler(scope.outer_handler)
+            set_top(scope.outer)
+            if scope.outer is not None and scope.outer.abandoned:
+                pop_abandoned()
+        else:
+            scope.abandoned = True
+        return 0
+
+
+cdef str describe(workspace):
+    return "scope_out()" if workspace is None else f"workspace {workspace.id!r}"
+
+
+@cython.final
+cdef class ScopeOut(Scoping):
+    def __cinit__(self):
+        self.handler, self.held = HEAP, {}
+
+    def __enter__(self):
+        self.push(None, False)
+
+    def __exit__(self, kind, error, traceback):
+        scope = self.find_closing(None, kind is GeneratorExit)
+        if scope is not None:
+            self.pop(scope)
+
+
+cdef class Scoped(Scoping):
+    """The part of a workspace that must be fast. It calls up into its subclass only on rare occasions."""
+
+    cdef readonly Pool _pool
+    cdef readonly size_t _open_scopes
+    cdef public uint64_t _learn_after  # cycles; 0 for never
+    cdef public bint _calls_on_open, _warns, _follows_step
+    cdef size_t known_step
+    cdef bint may_await_with
+    cdef object __weakref__
+
+    def _attach(self, Pool pool):
+        self._pool, self.handler, self.held = pool, new_handler(pool), {}
+
+    def __dealloc__(self):
+        if self._pool is not None:
+            retire(self._pool)
+
+    def _retire(self):
+        retire(self._pool)
+
+    def _call_inside(self, function, *args):
+        """Call with this workspace's handler, without a scope or a cycle."""
+        outer = swap_handler(self.handler)
+        try:
+            return function(*args)
+        finally:
+            swap_handler(outer)
+
+    cdef Scope enter(self):
+        if self._pool.state.retired:
+            raise ScopeError(f"workspace {self._pool.id!r} was destroyed; get a new one from pyws.workspace()")
+        cdef bint bypassed = _pool.debug_mode == _pool.BYPASS_EVERYTHING
+        on_close = self._on_open() if self._calls_on_open and not bypassed else None
+        cdef Scope scope = self.push(self, not bypassed), outer = scope.outer
+        while outer is not None and not (outer.workspace is self and outer.is_cycle and is_open_here(outer)):
+            outer = outer.outer
+        scope.is_cycle, scope.on_close = outer is None and not bypassed, on_close
+        scope.refusals = self._pool.state.refusal.count
+        with cython.critical_section(self):
+            self._open_scopes += 1
+        if scope.is_cycle:
+            self._pool.begin_cycle()
+        return scope
+
+    cdef int leave(self, bint finalising, error) except -1:
+        cdef Scope scope = self.find_closing(self, finalising)
+        if scope is None:
+            return 0
+        self.pop(scope)
+        with cython.critical_section(self):
+            self._open_scopes -= 1
+        if scope.on_close is not None:
+            scope.on_close()
+        if _capture.listening:
+            _capture.note_scope_end(scope.serial, scope.is_cycle)
+        if scope.refusals != self._pool.state.refusal.count and isinstance(error, MemoryError):
+            self._explain(error)
+        if scope.is_cycle:
+            self._pool.end_cycle()
+            self.review()
+        return 0
+
+    cdef int review(self) except -1:
+        cdef _pool.PoolState* state = &self._pool.state
+        if self._learn_after and state.learning_cycles >= self._learn_after and state.budget.highest_mark:
+            self.initialize()
+        if self._follows_step and state.budget.step > self.known_step:
+            self.known_step = state.budget.step
+            self._widen_ring()
+        if self._warns and state.budget.spilling_cycles >= SPILLING_CYCLES_TO_WARN:
+            self._warns = False
+            self._warn_of_spills()
+        return 0
+
+    def open(self):
+        """Open a scope that `close` ends."""
+        self.enter()
+        return self
+
+    def close(self):
+        self.leave(False, None)
+
+    def _open_for_with(self):
+        """Open a scope that a `with` statement on this workspace takes over."""
+        self.enter().awaits_with = self.may_await_with = True
+        return self
+
+    cdef Scope take_awaiting(self):
+        cdef Scope scope = top()
+        if scope is None or scope.workspace is not self or not scope.awaits_with or not is_open_here(scope):
+            return None
+        scope.awaits_with = False
+        return scope
+
+    def _looked_up(self):
+        """A `with` on a fresh lookup opens its own scope."""
+        if self.may_await_with:
+            self.take_awaiting()
+        return self
+
+    def __enter__(self):
+        cdef Scope scope = self.take_awaiting() if self.may_await_with else None
+        if scope is None:
+            self.enter()
+        elif not scope.frame:
+            self.hold(scope)
+        return self
+
+    def __exit__(self, kind, error, traceback):
+        self.leave(kind is GeneratorExit, error)
+
+
+cdef void retire(Pool pool) noexcept:
+    pool.retire()
+    if _capture.listening:
+        _capture.note_workspace_end(pool.serial)

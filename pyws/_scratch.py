@@ -1,0 +1,58 @@
+"""The scratch file of an MMAP workspace."""
+
+import contextlib
+import os
+import stat
+import tempfile
+from collections.abc import Callable
+
+from pyws import _locks, _os
+from pyws._errors import ConfigurationError, OutOfMemoryError
+from pyws._pool import Pool
+
+MARK = b"pyws scratch: temporary arrays of a running or killed process, not a save\n"
+
+
+def attach_scratch(pool: Pool, temp_file_path: str | None) -> tuple[str, Callable[[], None]]:
+    """Put a pool in a file. Return the place, for messages, and a function that removes the file's name."""
+    path = os.path.realpath(temp_file_path or tempfile.gettempdir())
+    try:
+        if os.path.isdir(path):
+            with tempfile.TemporaryFile(dir=path) as file:
+                pool.use_file(os.dup(file.fileno()), 0, os.fsencode(path))
+            return path, lambda: None
+        if temp_file_path and temp_file_path.endswith(os.sep):
+            raise ConfigurationError(f"temp_file_path {path!r} is not an existing directory")
+        return path, _attach_named(pool, path)
+    except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+        raise ConfigurationError(f"temp_file_path {path!r} cannot be used: {error.strerror}") from error
+
+
+def _attach_named(pool: Pool, path: str) -> Callable[[], None]:
+    fd = _locks.open_exclusively(path, os.O_CREAT)
+    try:
+        identity = os.fstat(fd)
+        if not stat.S_ISREG(identity.st_mode) or os.pread(fd, len(MARK), 0) not in (b"", MARK):
+            raise ConfigurationError(
+                f"temp_file_path {path!r} holds something other than pyws scratch and was left as it is; "
+                "name a new file or a directory"
+            )
+        try:
+            os.ftruncate(fd, 0)
+            os.pwrite(fd, MARK, 0)
+            os.fdatasync(fd)  # so that it is known as scratch after a power cut too
+        except OSError as error:
+            os.unlink(path)
+            raise OutOfMemoryError(f"cannot write the scratch file {path!r}: {error.strerror}") from error
+    except BaseException:
+        os.close(fd)
+        raise
+    pool.use_file(fd, _os.PAGE_SIZE, os.fsencode(os.path.dirname(path)))
+    creator = os.getpid()
+
+    def remove() -> None:
+        with contextlib.suppress(FileNotFoundError):
+            if os.getpid() == creator and os.path.samestat(identity, os.stat(path)):
+                os.unlink(path)
+
+    return remove

@@ -1,0 +1,35 @@
+"""Compiles the extensions. Everything else about the package is in pyproject.toml."""
+
+import os
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+NUMPY_API = "NPY_1_22_API_VERSION"  # the first with data-memory handlers
+
+extensions = [
+    Extension(
+        f"pyws.{source.stem}",
+        [source.as_posix()],
+        include_dirs=[numpy.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", NUMPY_API), ("NPY_TARGET_VERSION", NUMPY_API)],
+        depends=[header.as_posix() for header in Path("pyws").glob("*.pxd")],
+    )
+    for source in sorted(Path("pyws").glob("*.pyx"))
+]
+
+setup(
+    ext_modules=cythonize(
+        extensions,
+        build_dir="build/cython",
+        compiler_directives={
+            "language_level": 3,
+            "cdivision": True,
+            "auto_pickle": False,
+            "freethreading_compatible": True,
+        },
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)
