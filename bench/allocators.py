@@ -7,7 +7,7 @@ import sys
 from statistics import geometric_mean
 
 from awkward import AWKWARD
-from harness import MIB, in_fresh_process, interleaved, machine, print_table, serve_child, time_steps
+from harness import MIB, in_rounds, machine, print_table, race, serve_child, take_turns
 from library_calls import LIBRARY_CALLS
 from out_forms import OUT_FORMS
 from workloads import HEAVY, NEUTRAL
@@ -21,13 +21,13 @@ PEERS = (*PRELOADS, "tuned glibc")
 CONTENDERS = ("stock", *WORKSPACES, *PEERS, "out=")
 
 
-def measure(workload, contender, seconds):
+def measure(workload, contender):
     step = (OUT_FORMS if contender == "out=" else WORKLOADS)[workload]()
     if contender in WORKSPACES:
         import pyws
 
         step = pyws.workspace("bench", **WORKSPACES[contender])(step)
-    return time_steps(step, float(seconds))
+    return take_turns(step)
 
 
 def environment(contender):
@@ -42,17 +42,15 @@ def environment(contender):
 def compare(workloads, contenders, rounds, seconds):
     environments = {contender: environment(contender) for contender in contenders}
 
-    def run(workload, contender):
-        if contender == "out=" and workload not in OUT_FORMS:
-            return None
-        return in_fresh_process(__file__, workload, contender, seconds, env=environments[contender])
+    def run(workload):
+        present = [contender for contender in contenders if contender != "out=" or workload in OUT_FORMS]
+        return race(__file__, {c: ((workload, c), environments[c]) for c in present}, seconds)
 
-    results = interleaved(workloads, contenders, rounds, run)
+    results = in_rounds(workloads, rounds, run)
     for workload, row in results.items():
         for contender, figures in row.items():
             if not math.isclose(figures["result"], row["stock"]["result"], rel_tol=1e-5 * (contender == "out=")):
                 sys.exit(f"{workload} gives another result under {contender}")
-            figures["speed-up"] = row["stock"]["seconds"] / figures["seconds"]
     return results
 
 
@@ -101,8 +99,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--groups", nargs="+", choices=GROUPS, default=list(GROUPS))
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS[2:], default=CONTENDERS[2:])
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=0.25, help="of timed steps in each process")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=2, help="of turns for each workload in each round")
     parser.add_argument("--chart", help="where to draw the heavy group")
     options = parser.parse_args()
     print(machine())

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import random
 import re
 import resource
 import statistics
@@ -13,6 +14,7 @@ from collections import defaultdict
 from pathlib import Path
 
 MIB = 1 << 20
+TURN_SECONDS = 0.01
 ONE_BLAS_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 
@@ -25,58 +27,94 @@ def page_faults():
     return usage.ru_minflt + usage.ru_majflt
 
 
-def time_steps(step, seconds):
-    """The median time of a warm step, with its page faults and the process's peak memory."""
-    for _ in range(3):
+def take_turns(step):
+    """In a child of `race`: time a few warm steps whenever the parent says so."""
+    for _ in range(4):
         result = step()
-    times = []
-    faults, end = page_faults(), time.perf_counter() + seconds
-    while len(times) < 5 or time.perf_counter() < end:
-        start = time.perf_counter()
-        step()
-        times.append(time.perf_counter() - start)
-    faults = (page_faults() - faults) / len(times)
-    return {"seconds": statistics.median(times), "faults": faults, "peak": status_bytes("VmHWM"), "result": result}
+    faults = steps = 0
+    print(flush=True)
+    for _ in sys.stdin:
+        step()  # the other processes have had the caches
+        times = []
+        faults -= page_faults()
+        end = time.perf_counter() + TURN_SECONDS
+        while not times or time.perf_counter() < end:
+            start = time.perf_counter()
+            step()
+            times.append(time.perf_counter() - start)
+        faults += page_faults()
+        steps += len(times)
+        print(statistics.median(times), flush=True)
+    return {"faults": faults / steps, "peak": status_bytes("VmHWM"), "result": result}
+
+
+def race(script, contenders, seconds):
+    """Start a fresh process for each contender, given as name: (arguments, environment), and let them take turns.
+
+    A shared machine changes its speed from one moment to the next, so a speed-up is the median of the ratios within
+    each turn, to the first contender.
+    """
+    children, times = {}, defaultdict(list)
+    for name, (arguments, env) in contenders.items():
+        children[name] = _start(script, arguments, env)
+        children[name].stdout.readline()
+    order, end = list(children), time.perf_counter() + seconds
+    shuffle = random.Random(0).shuffle
+    while len(times[order[0]]) < 3 or time.perf_counter() < end:
+        shuffle(order)
+        for name in order:
+            print(file=children[name].stdin, flush=True)
+            times[name].append(float(children[name].stdout.readline()))
+    baseline = times[next(iter(children))]
+    return {
+        name: _finish(child)
+        | {
+            "seconds": statistics.median(times[name]),
+            "speed-up": statistics.median(base / own for base, own in zip(baseline, times[name], strict=True)),
+        }
+        for name, child in children.items()
+    }
+
+
+def _start(script, arguments, env):
+    command = [sys.executable, script, "--child", *map(str, arguments)]
+    env = os.environ | ONE_BLAS_THREAD | (env or {})
+    return subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def _finish(child):
+    output, _ = child.communicate()
+    if child.returncode:
+        raise subprocess.CalledProcessError(child.returncode, child.args)
+    return json.loads(output.splitlines()[-1])
 
 
 def in_fresh_process(script, *arguments, env=None):
     """Run `script --child arguments...`, whose last line of output is JSON."""
-    done = subprocess.run(
-        [sys.executable, script, "--child", *map(str, arguments)],
-        env=os.environ | ONE_BLAS_THREAD | (env or {}),
-        stdout=subprocess.PIPE,
-        text=True,
-        check=True,
-    )
-    return json.loads(done.stdout.splitlines()[-1])
+    return _finish(_start(script, arguments, env))
 
 
 def serve_child(measure):
-    """The other end of `in_fresh_process`. It returns only in the parent."""
+    """The other end of `in_fresh_process` and `race`. It returns only in the parent."""
     if sys.argv[1:2] == ["--child"]:
         print(json.dumps(measure(*sys.argv[2:])))
         sys.exit()
 
 
-def interleaved(cases, contenders, rounds, run):
-    """The medians of `run(case, contender)`, by case and contender. The order rotates from round to round."""
-    contenders = list(contenders)
-    samples = defaultdict(lambda: defaultdict(list))
-    for turn in range(rounds):
+def in_rounds(cases, rounds, run):
+    """The medians over rounds of `run(case)`, which returns figures by contender."""
+    samples = defaultdict(list)
+    for number in range(rounds):
         for case in cases:
-            print(f"\rround {turn + 1} of {rounds}: {case:40}", end="", file=sys.stderr, flush=True)
-            first = turn % len(contenders)
-            for contender in contenders[first:] + contenders[:first]:
-                sample = run(case, contender)
-                if sample is not None:
-                    samples[case][contender].append(sample)
-    print(f"\r{'':60}\r", end="", file=sys.stderr)
+            if sys.stderr.isatty():
+                print(f"round {number + 1} of {rounds}: {case:30}", end="\r", file=sys.stderr)
+            samples[case].append(run(case))
     return {
         case: {
-            contender: {key: statistics.median(sample[key] for sample in runs) for key in runs[0]}
-            for contender, runs in by_contender.items()
+            contender: {key: statistics.median(sample[contender][key] for sample in runs) for key in figures}
+            for contender, figures in runs[0].items()
         }
-        for case, by_contender in samples.items()
+        for case, runs in samples.items()
     }
 
 

@@ -28,6 +28,11 @@ cdef struct Backing:
     int node  # the NUMA node to bind to, or negative
     int error  # errno of the last refusal
 
+cdef enum Shedding:
+    STALE_PAGES
+    IDLE_PAGES
+    IDLE_HUGE_PAGES  # where there are huge pages, split none: small ones are far dearer to fault in again
+
 cdef struct Span:
     size_t start
     size_t stop
@@ -38,7 +43,7 @@ cdef void backing_shorten(Backing* backing, Region* region, size_t size) noexcep
 cdef bint backing_claim(Backing* backing, Region* region, size_t start, size_t stop, Span* dirty) noexcept nogil
 cdef void backing_rest(Region* region, size_t start, size_t stop) noexcept nogil
 cdef void backing_purge(Backing* backing, Region* region, size_t start, size_t stop) noexcept nogil
-cdef size_t backing_shed(Backing* backing, size_t amount, bint stale_only) noexcept nogil
+cdef size_t backing_shed(Backing* backing, size_t amount, Shedding which) noexcept nogil
 cdef void backing_age(Backing* backing) noexcept nogil
 cdef size_t backed_end(Region* region, size_t start) noexcept nogil
 cdef bint is_backed(Region* region, size_t start, size_t stop) noexcept nogil

@@ -248,27 +248,31 @@ cdef void backing_purge(Backing* backing, Region* region, size_t start, size_t s
     bits_fill(region.stale, first, last, False)
 
 
-cdef size_t backing_shed(Backing* backing, size_t amount, bint stale_only) noexcept nogil:
+cdef size_t backing_shed(Backing* backing, size_t amount, Shedding which) noexcept nogil:
     """Purge up to `amount` bytes of idle pages, sparing those that first fit reaches first. Return how many went."""
-    cdef size_t before = backing.resident, spared = 0, first, page, skipped
+    cdef size_t before = backing.resident, spared = 0, first, page, skipped, start, stop
     cdef uint64_t* candidates
     cdef Region* region = backing.regions
     while region:
-        spared += bits_count(region.stale if stale_only else region.idle, page_count(region))
+        spared += bits_count(region.stale if which == STALE_PAGES else region.idle, page_count(region))
         region = region.next
     if not spared:
         return 0
     spared = excess(spared, amount >> PAGE_BITS)
     region = backing.regions
     while region:
-        candidates = region.stale if stale_only else region.idle
+        candidates = region.stale if which == STALE_PAGES else region.idle
         page = 0
         while page < page_count(region):
             first = bits_find(candidates, page, page_count(region), True)
             page = bits_find(candidates, first, page_count(region), False)
             skipped = min(spared, page - first)
             spared -= skipped
-            backing_purge(backing, region, address_of(region, first + skipped), address_of(region, page))
+            start, stop = address_of(region, first + skipped), address_of(region, page)
+            if which == IDLE_HUGE_PAGES and region.page_size == HUGE_PAGES and start < stop:
+                start = max(round_down(start, _os.HUGE_PAGE), round_up(address_of(region, first), _os.HUGE_PAGE))
+                stop = max(round_down(stop, _os.HUGE_PAGE), region.address)
+            backing_purge(backing, region, start, stop)
         region = region.next
     return before - backing.resident
 

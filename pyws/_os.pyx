@@ -136,10 +136,18 @@ cdef void collapse_huge(size_t address) noexcept nogil:
         madvise(<void*>address, HUGE_PAGE, COLLAPSE)
 
 
-cdef bint is_resident(size_t address) noexcept nogil:
-    cdef unsigned char state = 0
-    mincore(<void*>round_down(address, PAGE), 1, &state)
-    return state & 1
+cdef size_t resident_bytes(size_t address, size_t size) noexcept nogil:
+    """How much of a page-aligned range is in RAM. Only a hint: a swapped page holds data too."""
+    cdef unsigned char states[4096]
+    cdef size_t pages = size // PAGE, done = 0, count, index
+    cdef unsigned resident = 0
+    while done < pages:
+        count = min(pages - done, sizeof(states))
+        if mincore(<void*>(address + done * PAGE), count * PAGE, states) == 0:
+            for index in range(count):
+                resident += states[index] & 1
+        done += count
+    return resident * PAGE
 
 
 cdef int bind(size_t address, size_t size, int node) noexcept nogil:

@@ -7,8 +7,18 @@ from libc.string cimport memcpy, memset
 from posix.unistd cimport close
 
 from pyws cimport _os
-from pyws._backing cimport HUGE_PAGES, PAGES_AS_NUMPY, Region, Span, backing_age, backing_shed
-from pyws._arena cimport arena_is_sound, free_tail, arena_find
+from pyws._arena cimport arena_find, arena_is_sound, free_tail
+from pyws._backing cimport (
+    HUGE_PAGES,
+    IDLE_HUGE_PAGES,
+    IDLE_PAGES,
+    PAGES_AS_NUMPY,
+    STALE_PAGES,
+    Region,
+    Span,
+    backing_age,
+    backing_shed,
+)
 from pyws._budget cimport (
     budget_admits,
     budget_begin_cycle,
@@ -18,7 +28,7 @@ from pyws._budget cimport (
     budget_spill,
     budget_stretch,
 )
-from pyws._compiler cimport acquire, excess, forbid, likely, next_number, permit, release, round_up, unlikely
+from pyws._compiler cimport acquire, excess, forbid, likely, next_number, permit, release, round_down, round_up, unlikely
 from pyws._decay cimport (
     SLACK,
     decay_after_sweep,
@@ -127,7 +137,7 @@ cdef void coalesce(PoolState* pool) noexcept nogil:
 cdef void sweep(PoolState* pool) noexcept nogil:
     cdef int index
     coalesce(pool)
-    cdef size_t purged = backing_shed(&pool.backing, decay_before_sweep(&pool.decay, pool.backing.resident), True)
+    cdef size_t purged = backing_shed(&pool.backing, decay_before_sweep(&pool.decay, pool.backing.resident), STALE_PAGES)
     backing_age(&pool.backing)
     if purged:
         for index in range(<int>ZONES):
@@ -138,12 +148,15 @@ cdef void sweep(PoolState* pool) noexcept nogil:
 cdef void offset_new_pages(PoolState* pool) noexcept nogil:
     """Idle pages that no request fits must not pile up beside the new ones."""
     cdef size_t resident = excess(pool.backing.resident, pool.untouched)
-    cdef size_t over = excess(resident, pool.resident_limit)
-    if not pool.is_ring:
-        over = max(over, decay_overshoot(&pool.decay, excess(pool.budget.live, pool.untouched), resident))
-    if over:
+    cdef size_t need = pool.budget.capacity if pool.is_ring else excess(pool.budget.live, pool.untouched)
+    cdef size_t over = decay_overshoot(&pool.decay, need, resident)
+    if over or resident > pool.resident_limit:
         coalesce(pool)
-        backing_shed(&pool.backing, over + resident // 64, False)
+        over = max(over, excess(resident, pool.resident_limit)) + resident // 64
+        resident -= backing_shed(&pool.backing, over, IDLE_HUGE_PAGES)
+        # Holes that are smaller than a huge page go only when they add up to much.
+        if resident > min(pool.resident_limit, pool.decay.dense_peak + pool.decay.dense_peak // 4 + 4 * SLACK):
+            backing_shed(&pool.backing, over, IDLE_PAGES)
     pool.decay.pace = 0
 
 
@@ -167,10 +180,14 @@ cdef inline Kind kind_for(PoolState* pool, size_t size) noexcept nogil:
 
 
 cdef Kind kind_for_zeros(PoolState* pool, size_t size, Habit* habit) noexcept nogil:
-    if habit.use == DENSE or (size < VERY_LARGE and (pool.is_ring or debug_mode == POISON)):
+    if size < VERY_LARGE and (pool.is_ring or debug_mode == POISON):
         return LARGE
-    if habit.use == UNKNOWN and size < VERY_LARGE and zone_has_warm(&pool.zones[<int>LARGE], size):
-        return LARGE
+    if habit.use == DENSE or (habit.use == UNKNOWN and size < VERY_LARGE):
+        if zone_has_warm(&pool.zones[<int>LARGE], size):
+            return LARGE
+        if habit.credit:
+            habit.credit -= 1
+            return LARGE
     return SCATTERED_ZEROS if habit.use == SCATTERED else PARTIAL_ZEROS
 
 
@@ -182,6 +199,9 @@ cdef Block* take_large(PoolState* pool, size_t size, Span* dirty) noexcept nogil
         if block:
             pool.ring_cursor = block.address + size
         return block
+    # A size a little above one that just died is probably growing, and room to grow lets the next one reuse this block.
+    if zone_find_recent(zone, size - size // 16, size) >= 0:
+        size += round_down(size // 16, ALIGNMENT)
     # Coalescing first lets this size reuse the memory that other sizes have just warmed.
     zone_coalesce(zone)
     return zone_take(zone, size, 0, dirty)
@@ -209,7 +229,7 @@ cdef size_t place(PoolState* pool, Kind kind, size_t size, int habit, Span* dirt
             return 0
         block.kind, block.habit, block.charge = kind, habit, size
         if kind != TINY:
-            block.untouched = kind > LARGE and pool.habits[habit].use != UNKNOWN
+            block.untouched = kind > LARGE and pool.habits[habit].use > DENSE
             pool.untouched += size * block.untouched
             table_put(&pool.blocks, block.address, block)
             return block.address

@@ -7,7 +7,7 @@ barely touched. A wrong guess costs time only.
 from libc.stdint cimport uint8_t, uint16_t, uint64_t
 
 from pyws._compiler cimport leading_zeros, round_down
-from pyws._os cimport is_resident
+from pyws._os cimport resident_bytes
 
 
 cdef enum Use:
@@ -20,9 +20,11 @@ cdef struct Habit:
     uint8_t use
     uint8_t false_alarms
     uint16_t wait  # deaths to let pass before the next look
+    uint16_t credit  # arrays that died well used without warm memory, each worth warming some for
 
 cdef enum:
     HABITS = 255  # numbered from 1
+    PAGES_CLEARED_PER_FAULT = 128  # in the time of one, in a virtual machine
     SAMPLES = 16
     SAMPLE_BYTES = 4096
     VERY_LARGE = 32 << 20  # from here on malloc itself always leaves it to page faults
@@ -34,15 +36,11 @@ cdef inline uint8_t habit_number(size_t size, size_t place_in_cycle) noexcept no
     return (8 * (4 * magnitude + (size >> (magnitude - 2))) + place_in_cycle % 8) % HABITS + 1
 
 
-cdef inline size_t _sample(size_t address, size_t size, int index) noexcept nogil:
-    return round_down(address + size // (2 * SAMPLES) * (2 * index + 1), SAMPLE_BYTES)
-
-
 cdef inline int _written_samples(size_t address, size_t size) noexcept nogil:
     cdef int index, word, count = 0
     cdef uint64_t* words
     for index in range(SAMPLES):
-        words = <uint64_t*>_sample(address, size, index)
+        words = <uint64_t*>round_down(address + size // (2 * SAMPLES) * (2 * index + 1), SAMPLE_BYTES)
         for word in range(SAMPLE_BYTES // 8):
             if words[word]:
                 count += 1
@@ -50,25 +48,34 @@ cdef inline int _written_samples(size_t address, size_t size) noexcept nogil:
     return count
 
 
-cdef inline int _resident_samples(size_t address, size_t size) noexcept nogil:
-    cdef int index, count = 0
-    for index in range(SAMPLES):
-        count += is_resident(_sample(address, size, index))
-    return count
+cdef inline void _observe_cleared(Habit* habit, size_t address, size_t size) noexcept nogil:
+    cdef int written = _written_samples(address, size)
+    if written < 2:
+        habit.use = SCATTERED
+    elif size >= VERY_LARGE and written < SAMPLES // 2:
+        habit.use = PARTIAL
+    else:
+        habit.use, habit.wait = DENSE, 3
+
+
+cdef inline void _observe_lazy(Habit* habit, size_t address, size_t size) noexcept nogil:
+    cdef bint faults_were_huge = size >= VERY_LARGE and habit.use != SCATTERED
+    if resident_bytes(address, size) <= (size // 2 if faults_were_huge else size // PAGES_CLEARED_PER_FAULT):
+        habit.use, habit.wait = SCATTERED if habit.use == SCATTERED else PARTIAL, 15
+    elif habit.use == SCATTERED:
+        # It looked empty, yet too many pages are touched. Believe that look less and less often.
+        habit.use, habit.false_alarms = DENSE, min(habit.false_alarms + 1, 3)
+        habit.wait = 16 << (3 * habit.false_alarms)
+    else:
+        habit.use = DENSE
 
 
 cdef inline void habit_observe(Habit* habit, size_t address, size_t size, bint was_cleared) noexcept nogil:
     if habit.wait:
         habit.wait -= 1
-        return
-    cdef int used = _written_samples(address, size) if was_cleared else _resident_samples(address, size)
-    cdef int enough = 10 if size >= VERY_LARGE and habit.use != SCATTERED else 2
-    if used < enough:
-        habit.wait = 0 if was_cleared else 7
-        habit.use = SCATTERED if habit.use == SCATTERED or (was_cleared and used < 2) else PARTIAL
-    elif habit.use == SCATTERED:
-        # Its pages are touched although they hold zeros, as in np.eye. Doubt that less and less often.
-        habit.use, habit.false_alarms = DENSE, min(habit.false_alarms + 1, 3)
-        habit.wait = 4 << (3 * habit.false_alarms)
+    elif was_cleared:
+        _observe_cleared(habit, address, size)
     else:
-        habit.use, habit.wait = DENSE, 3 * was_cleared
+        _observe_lazy(habit, address, size)
+    if habit.use == DENSE and not was_cleared and habit.credit < 0xFFFF:
+        habit.credit += 1

@@ -110,6 +110,7 @@ cdef bint zone_has_warm(Zone* zone, size_t size) noexcept nogil:
     """Whether a block of this size can be had without a page fault."""
     if zone_find_recent(zone, size, <size_t>-1) >= 0:
         return True
+    zone_coalesce(zone)
     cdef Block* hole = arena_find(&zone.arena, size, 0)
     return hole and is_backed(<Region*>hole.owner, hole.address, hole.address + size)
 
@@ -141,9 +142,10 @@ cdef void zone_release(Zone* zone, Block* block, bint purge) noexcept nogil:
     cdef size_t start = round_down(block.address, PAGE), stop = round_up(block.address + block.size, PAGE)
     cdef Block* hole = arena_free(&zone.arena, block)
     start, stop = max(start, hole.address), min(stop, hole.address + hole.size)
-    backing_rest(region, start, stop)
     if purge:
         backing_purge(zone.backing, region, start, stop)
+    else:
+        backing_rest(region, start, stop)
 
 
 cdef void zone_coalesce(Zone* zone) noexcept nogil:
