@@ -74,6 +74,8 @@ cdef extern from "Python.h" nogil:
 cdef enum:
     SMALLEST_LARGE = 64 << 10
     SMALLEST_LAZY = 128 << 10
+    STAGGERED_FROM = 256 << 10
+    STAGGER = 17 * 64  # neighbours start at different places in a page, and so in different cache sets
     CLEAR_WITHOUT_GIL_FROM = 1 << 20
     POISON_BYTE = 0xFF  # NaN in every float type
 
@@ -201,7 +203,7 @@ cdef Block* take_large(PoolState* pool, size_t size, Span* dirty) noexcept nogil
         return block
     # A size a little above one that just died is probably growing, and room to grow lets the next one reuse this block.
     if zone_find_recent(zone, size - size // 16, size) >= 0:
-        size += round_down(size // 16, ALIGNMENT)
+        size += round_down(size // 16, 4096)
     # Coalescing first lets this size reuse the memory that other sizes have just warmed.
     zone_coalesce(zone)
     return zone_take(zone, size, 0, dirty)
@@ -209,8 +211,10 @@ cdef Block* take_large(PoolState* pool, size_t size, Span* dirty) noexcept nogil
 
 cdef inline Block* take_block(PoolState* pool, Kind kind, size_t size, Span* dirty) noexcept nogil:
     cdef Zone* zone = &pool.zones[<int>kind]
-    cdef int index = zone_find_recent(zone, size, size + size // 16)
     cdef Block* block
+    if size >= STAGGERED_FROM and kind == LARGE and not pool.is_ring:
+        size = round_up(size, 4096) + STAGGER
+    cdef int index = zone_find_recent(zone, size, size + size // 16)
     if index >= 0:
         block = zone_pop_recent(zone, index)
         dirty.start, dirty.stop = block.address, block.address + size

@@ -10,7 +10,9 @@ from pyws cimport _capture, _pool
 from pyws._compiler cimport FREE_THREADED
 from pyws._hook cimport new_handler, swap_handler
 from pyws._pool cimport Pool
-from pyws._stack cimport Scope, set_top, skip_abandoned, top
+from pyws._stack cimport Scope, is_new_context, set_top, skip_abandoned, top
+
+from numpy import seterr
 
 from pyws._errors import ScopeError
 from pyws._hook import default_handler
@@ -77,7 +79,11 @@ cdef class Scoping:
     cdef Scope push(self, workspace, bint changes_handler):
         cdef Scope scope = Scope.__new__(Scope)
         scope.outer = top()
-        if scope.outer is not None and scope.outer.abandoned:
+        if scope.outer is None:
+            if is_new_context():
+                # Each ufunc looks up NumPy's error state, and Python caches such a lookup only if it finds a value.
+                seterr()
+        elif scope.outer.abandoned:
             pop_abandoned()
             scope.outer = top()
         scope.workspace, scope.thread = workspace, PyThread_get_thread_ident()

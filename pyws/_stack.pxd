@@ -19,6 +19,7 @@ cdef class Scope:
     cdef object on_close
 
 cdef Scope top()
+cdef bint is_new_context() except -1
 cdef int set_top(Scope scope) except -1
 
 

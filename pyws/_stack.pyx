@@ -5,7 +5,7 @@ from cpython.contextvars cimport PyContextVar_Set, get_value
 
 from contextvars import ContextVar
 
-cdef object innermost = ContextVar("pyws.scope", default=None)
+cdef object innermost = ContextVar("pyws.scope")
 
 
 @cython.final
@@ -15,6 +15,11 @@ cdef class Scope:
 
 cdef Scope top():
     return <Scope>get_value(innermost)
+
+
+cdef bint is_new_context() except -1:
+    """Whether no scope has ever been opened here, or in the context that this one was copied from."""
+    return get_value(innermost, innermost) is innermost
 
 
 cdef int set_top(Scope scope) except -1:

@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Iterator, MutableMapping
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,25 +60,34 @@ def checked_attribute(name: str, value: object) -> object:
     return value if isinstance(value, list | dict) else copy
 
 
-class CheckedMapping(MutableMapping[str, Value], Generic[Value]):
-    def __init__(self, check: Callable[[str, Any], Value], items: dict[str, Value] | None = None) -> None:
+class CheckedMapping(MutableMapping[str, Value]):
+    def __init__(self, check: Callable[[str, Any], Value]) -> None:
         self._check = check
-        self._items = {} if items is None else items
+        self._items: dict[str, Value] = {}
+
+    def _readable(self) -> dict[str, Value]:
+        return self._items
+
+    def _writable(self) -> dict[str, Value]:
+        return self._items
 
     def __getitem__(self, name: str) -> Value:
-        return self._items[name]
+        return self._readable()[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
-        self._items[name] = self._check(check_name(name), value)
+        self._writable()[name] = self._check(check_name(name), value)
 
     def __delitem__(self, name: str) -> None:
-        del self._items[name]
+        del self._writable()[name]
+
+    def clear(self) -> None:
+        self._writable().clear()
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._items)
+        return iter(self._readable())
 
     def __len__(self) -> int:
-        return len(self._items)
+        return len(self._readable())
 
     def __repr__(self) -> str:
-        return repr(self._items)
+        return repr(self._readable())

@@ -1,0 +1,232 @@
+"""Durable saves and reads, beside the formats that a user would pick instead. Every peer is synced to disk too."""
+
+import argparse
+import os
+import shutil
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from harness import MIB, in_fresh_process, in_rounds, machine, print_table, serve_child, status_bytes
+
+GIB = 1 << 30
+
+
+def sync(path):
+    """A file or a tree, and the directory that names it."""
+    for each in (*(path.rglob("*") if path.is_dir() else ()), path, path.parent):
+        fd = os.open(each, os.O_RDONLY)
+        os.fsync(fd)
+        os.close(fd)
+
+
+# Each format imports its library, outside the timing, and returns its save and its read.
+
+
+def raw():
+    def save(path, arrays):
+        with open(path, "wb") as file:
+            for array in arrays.values():
+                file.write(np.ascontiguousarray(array).data)
+
+    return save, None
+
+
+def pyws_store():
+    import pyws
+
+    open_store = pyws.open
+
+    def save(path, arrays):
+        with open_store(path, "w") as store:
+            store.update(arrays)
+
+    def read(path, name):
+        with open_store(path) as store:
+            return store[name]
+
+    return save, read
+
+
+def npy():
+    def save(path, arrays):
+        path.mkdir()
+        for name, array in arrays.items():
+            np.save(path / name, array)
+
+    return save, lambda path, name: np.load(path / f"{name}.npy")
+
+
+def npz():
+    def save(path, arrays):
+        with open(path, "wb") as file:
+            np.savez(file, **arrays)
+
+    def read(path, name):
+        with np.load(path) as file:
+            return file[name]
+
+    return save, read
+
+
+def safetensors():
+    from safetensors import safe_open
+    from safetensors.numpy import save_file
+
+    def read(path, name):
+        with safe_open(path, "np") as file:
+            return file.get_tensor(name)
+
+    return lambda path, arrays: save_file({k: np.ascontiguousarray(a) for k, a in arrays.items()}, path), read
+
+
+def hdf5():
+    import h5py
+
+    def save(path, arrays):
+        with h5py.File(path, "w") as file:
+            file.update(arrays)
+
+    def read(path, name):
+        with h5py.File(path) as file:
+            return file[name][...]
+
+    return save, read
+
+
+def zarr_group():
+    import zarr
+
+    def save(path, arrays):
+        group = zarr.open_group(path, mode="w")
+        for name, array in arrays.items():
+            group.create_array(name, data=array, chunks=array.shape, compressors=None)
+
+    return save, lambda path, name: zarr.open_group(path, mode="r")[name][...]
+
+
+def lmdb_file():
+    import lmdb
+
+    def save(path, arrays):
+        with lmdb.open(str(path), map_size=4 * GIB, subdir=False, lock=False) as env, env.begin(write=True) as txn:
+            for name, array in arrays.items():
+                txn.put(name.encode(), np.ascontiguousarray(array).data)
+
+    def read(path, name):
+        with lmdb.open(str(path), subdir=False, readonly=True, lock=False) as env, env.begin() as txn:
+            return np.frombuffer(txn.get(name.encode()))
+
+    return save, read
+
+
+FORMATS = {
+    "raw write": raw,
+    "pyws": pyws_store,
+    "np.save": npy,
+    "np.savez": npz,
+    "safetensors": safetensors,
+    "h5py": hdf5,
+    "zarr": zarr_group,
+    "LMDB": lmdb_file,
+}
+CASES = {  # arrays, bytes in each, stride
+    "1 GiB in 16 arrays": (16, GIB // 16, 1),
+    "1 GiB in 10,000 arrays": (10_000, GIB // 10_000, 1),
+    "1 MiB in 16 arrays": (16, MIB // 16, 1),
+    "512 MiB, one strided array": (1, GIB // 2, 2),
+}
+
+
+def make_arrays(case):
+    count, size, stride = CASES[case]
+    data = np.random.default_rng(0).random((count, size // 8 * stride))
+    return {f"a{index}": row[::stride] for index, row in enumerate(data)}
+
+
+def timed(function, *arguments):
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
+def save_and_read(case, name, path):
+    (save, read), arrays = FORMATS[name](), make_arrays(case)
+    before = status_bytes("VmRSS")
+    # pyws syncs by itself.
+    figures = {"save": timed(save, path, arrays) + (timed(sync, path) if name != "pyws" else 0)}
+    figures["memory"] = status_bytes("VmHWM") - before
+    if read:
+        assert np.array_equal(read(path, "a0"), arrays["a0"])
+        reads, end = [], time.perf_counter() + 0.3
+        while time.perf_counter() < end:
+            reads.append(timed(lambda: read(path, "a0")[0]))
+        figures["read"] = statistics.median(reads)
+    return figures
+
+
+def small_changes(path):
+    import pyws
+
+    arrays, change = make_arrays("1 GiB in 16 arrays"), np.ones(MIB // 8)
+    rewrite = timed(raw()[0], path, arrays) + timed(sync, path)
+    path.unlink()
+    pyws_store()[0](path, arrays)
+
+    def commit_change():
+        with pyws.open(path, "a") as store:
+            store["change"] = change
+
+    def append_tenth(store):
+        for _ in range(100):
+            for _ in range(10):
+                store.append("log", change[:128].reshape(1, -1))
+            store.commit()
+
+    commit = statistics.median(timed(commit_change) for _ in range(21))
+    with pyws.open(path, "w") as store:
+        store.commit()
+        tenths = [timed(append_tenth, store) for _ in range(10)]
+    return {"rewrite": rewrite, "commit": commit, "first": tenths[0], "last": tenths[-1]}
+
+
+def measure(case, name, directory):
+    place = Path(tempfile.mkdtemp(dir=directory))
+    try:
+        return save_and_read(case, name, place / "saved") if case in CASES else small_changes(place / "saved")
+    finally:
+        shutil.rmtree(place)
+        os.sync()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--directory", default=".", help="on the disk to measure")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
+    options = parser.parse_args()
+    print(machine())
+
+    def run(case, names=options.formats):
+        return {name: in_fresh_process(__file__, case, name, options.directory) for name in names}
+
+    results = in_rounds(CASES, options.rounds, run)
+    for title, show in {
+        "Durable save: ms / extra MiB of memory": lambda f: f"{f['save'] * 1e3:.0f} / {f['memory'] / MIB:.0f}",
+        "Open and read one array: ms": lambda f: f"{f['read'] * 1e3:.3g}" if "read" in f else "",
+    }.items():
+        print_table(title, ["", *options.formats], [[case, *map(show, row.values())] for case, row in results.items()])
+    small = in_rounds(["changes"], options.rounds, lambda case: run(case, ["pyws"]))["changes"]["pyws"]
+    print(
+        f"\nOpening a 1 GiB store and committing 1 MiB takes {small['commit'] * 1e3:.1f} ms, "
+        f"{small['rewrite'] / small['commit']:.0f}× faster than a raw rewrite.\n"
+        f"Of 10,000 appends with a commit every 10, the first tenth takes {small['first'] * 1e3:.0f} ms "
+        f"and the last {small['last'] / small['first']:.2f}× that."
+    )
+
+
+if __name__ == "__main__":
+    serve_child(measure)
+    main()

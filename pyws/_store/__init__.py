@@ -1,0 +1,1 @@
+"""The crash-safe file of arrays. docs/format.md describes it."""

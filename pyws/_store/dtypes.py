@@ -1,0 +1,70 @@
+"""Data types as JSON. Reading one evaluates nothing and can never yield pointers."""
+
+import functools
+import re
+from typing import Any
+
+import numpy as np
+
+from pyws._values import DEEPEST_NESTING, check_dtype, json_value
+
+_SCALAR = re.compile(r"[<>|](?:[biufcSUV]\d{1,10}|[mM]8(?:\[\d{0,10}[A-Za-z]{1,2}\])?)", re.ASCII)
+
+
+def encode_dtype(name: str, dtype: np.dtype[Any]) -> Any:
+    check_dtype(name, dtype)
+    described = _describe(name, dtype, 0)
+    if decode_dtype(described) != dtype:
+        raise TypeError(f"cannot store {name!r}: its dtype {dtype} is not one of NumPy's own; view it as one")
+    return described
+
+
+def _describe(name: str, dtype: np.dtype[Any], depth: int) -> Any:
+    if depth > DEEPEST_NESTING:
+        raise ValueError(f"cannot store {name!r}: its dtype is nested beyond the limit of {DEEPEST_NESTING} levels")
+    described: Any = dtype.str
+    if dtype.subdtype:
+        described = {"base": _describe(name, dtype.subdtype[0], depth + 1), "shape": list(dtype.shape)}
+    elif dtype.names is not None and dtype.fields is not None:
+        fields = [(field, *dtype.fields[field]) for field in dtype.names]
+        described = {
+            "fields": [
+                [field, _describe(name, kind, depth + 1), offset, *json_value(name, title)]
+                for field, kind, offset, *title in fields
+            ],
+            "itemsize": dtype.itemsize,
+            "aligned": dtype.isalignedstruct,
+        }
+    if dtype.metadata:
+        described = {"base": described, "metadata": json_value(f"dtype metadata of {name}", dict(dtype.metadata))}
+    return described
+
+
+def decode_dtype(described: Any, depth: int = 0) -> np.dtype[Any]:
+    """Raises ValueError, TypeError, LookupError or OverflowError for what `encode_dtype` cannot have written."""
+    if isinstance(described, str):
+        return _scalar(described)
+    if depth > 2 * DEEPEST_NESTING:
+        raise ValueError(f"a dtype is nested beyond the limit of {DEEPEST_NESTING} levels")
+    if "metadata" in described:
+        return np.dtype(decode_dtype(described["base"], depth + 1), metadata=described["metadata"])
+    if "shape" in described:
+        return np.dtype((decode_dtype(described["base"], depth + 1), tuple(map(int, described["shape"]))))
+    fields = described["fields"]
+    layout: Any = {
+        "names": [field[0] for field in fields],
+        "formats": [decode_dtype(field[1], depth + 1) for field in fields],
+        "offsets": [field[2] for field in fields],
+        "titles": [field[3] if len(field) > 3 else None for field in fields],
+        "itemsize": described["itemsize"],
+    }
+    dtype: np.dtype[Any] = np.dtype(layout, align=bool(described["aligned"]))
+    return dtype
+
+
+@functools.lru_cache(256)
+def _scalar(text: str) -> np.dtype[Any]:
+    if not _SCALAR.fullmatch(text):
+        raise ValueError(f"{text[:40]!r} is not a dtype")
+    dtype: np.dtype[Any] = np.dtype(text)
+    return dtype
