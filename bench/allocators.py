@@ -68,7 +68,11 @@ def report(group, results, contenders):
     means = ["" if c in ("stock", "out=") else f"{mean_speed_up(results, c):.2f}" for c in contenders]
     header = ["workload", *contenders]
     print_table(f"{group}: speed-up over stock", header, [*speeds, ["geometric mean", *means]])
-    print_table(f"{group}: peak MiB / page faults in a step", header, rows(lambda f: f"{f['peak'] / MIB:.0f} / {f['faults']:.0f}"))
+    print_table(
+        f"{group}: peak MiB / page faults in a step",
+        header,
+        rows(lambda f: f"{f['peak'] / MIB:.0f} / {f['faults']:.0f}"),
+    )
     if peers := [c for c in contenders if c in PEERS]:
         best = max(peers, key=lambda peer: mean_speed_up(results, peer))
         print(f"\npyws is {mean_speed_up(results, 'pyws') / mean_speed_up(results, best):.3f}× the best peer, {best}.")

@@ -4,11 +4,9 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from pyws._hook import pool_of
-from pyws._pool import Pool
 from pyws._scope import ScopeOut
 from pyws._stack import open_workspaces
-from pyws._views import is_on_gpu, owner_of
+from pyws._views import pool_holding
 from pyws._workspace import Workspace, is_in_effect
 
 Array = TypeVar("Array")
@@ -27,23 +25,14 @@ def current() -> Workspace | None:
     return workspace if is_in_effect(workspace) else None
 
 
-def _pool_of(array: Any) -> Pool | None:
-    if is_on_gpu(array):
-        from pyws._devices.cuda_pool import pool_of_gpu_array
-
-        return pool_of_gpu_array(array)
-    owner = owner_of(array)
-    return pool_of(owner) if isinstance(owner, np.ndarray) else None
-
-
 def workspace_of(array: object) -> Workspace | None:
     """The workspace whose arena holds an array, a view or a buffer."""
-    pool = _pool_of(array)
+    pool = pool_holding(array)
     return None if pool is None else Workspace._of_pool(pool)
 
 
 def is_attached(array: object) -> bool:
-    return _pool_of(array) is not None
+    return pool_holding(array) is not None
 
 
 def detach(array: Array) -> Array:

@@ -70,8 +70,9 @@ cdef inline void budget_begin_cycle(Budget* budget) noexcept nogil:
 
 cdef inline void budget_end_cycle(Budget* budget) noexcept nogil:
     cdef size_t requested = budget.requested - budget.requested_before
+    cdef size_t spilled = budget.spilled - budget.spilled_before
     if requested:
-        budget.spilling_cycles = (budget.spilling_cycles + 1) * (budget.spilled - budget.spilled_before > requested // 2)
+        budget.spilling_cycles = budget.spilling_cycles + 1 if spilled > requested // 2 else 0
     budget.cycles += 1
     budget.last_mark = budget.mark
     budget.step = max(budget.step, min(budget.mark, requested))

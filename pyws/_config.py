@@ -66,7 +66,7 @@ class MirroringPolicy(Named):
 
 
 class DebugMode(Named):
-    # In the order of the enum in _pool.pxd.
+    # In the order of the enum in _allocator.pxd.
     DISABLED = enum.auto()
     SPILL_EVERYTHING = enum.auto()
     BYPASS_EVERYTHING = enum.auto()
@@ -250,3 +250,11 @@ def checked(config: object) -> WorkspaceConfiguration:
     if not isinstance(config, WorkspaceConfiguration):
         raise _invalid("config", config, "a WorkspaceConfiguration")
     return config
+
+
+def with_unnamed_scratch(config: WorkspaceConfiguration) -> WorkspaceConfiguration:
+    """For many workspaces at once: a scratch file's path only picks its directory."""
+    path = config.temp_file_path
+    if path is None or os.path.isdir(path):
+        return config
+    return config.replace(temp_file_path=os.path.dirname(path) or os.curdir)

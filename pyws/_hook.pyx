@@ -10,8 +10,8 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport strcpy
 
 from pyws cimport _capture
+from pyws._allocator cimport pool_calloc, pool_free, pool_malloc, pool_realloc
 from pyws._compiler cimport unlikely
-from pyws._pool cimport pool_calloc, pool_free, pool_malloc, pool_realloc
 
 
 cdef extern from "numpy/arrayobject.h":

@@ -103,7 +103,9 @@ class WorkspaceManager:
     ) -> Workspace:
         return workspace(id, config)
 
-    def get_and_activate_workspace(self, id: str = DEFAULT_ID, config: WorkspaceConfiguration | None = None) -> Workspace:
+    def get_and_activate_workspace(
+        self, id: str = DEFAULT_ID, config: WorkspaceConfiguration | None = None
+    ) -> Workspace:
         """The workspace, opened. A `with` on the result opens nothing more, and closes it."""
         return workspace(id, config)._open_for_with()
 

@@ -246,7 +246,10 @@ cdef extern from * nogil:
 
 
 cdef class Mapping:
-    """Part of a file as a buffer. Unlike `mmap.mmap` it holds no descriptor, and cannot be closed under an array."""
+    """Part of a file as a buffer, or private RAM if `fd` is negative.
+
+    Unlike `mmap.mmap` it holds no descriptor, and cannot be closed under an array.
+    """
 
     cdef void* address
     cdef readonly size_t offset, size
@@ -254,7 +257,7 @@ cdef class Mapping:
     cdef object __weakref__
 
     def __cinit__(self, int fd, size_t offset, size_t size, *, bint writable=False, bint private=False):
-        cdef int flags = MAP_PRIVATE | MAP_NORESERVE if private else MAP_SHARED
+        cdef int flags = MAP_PRIVATE | (MAP_ANONYMOUS if fd < 0 else MAP_NORESERVE) if private else MAP_SHARED
         cdef void* address = mmap(NULL, size, PROT_READ | (PROT_WRITE if writable else 0), flags, fd, offset)
         if address == MAP_FAILED:
             raise system_error(errno)
@@ -266,6 +269,11 @@ cdef class Mapping:
 
     def __getbuffer__(self, Py_buffer* view, int flags):
         PyBuffer_FillInfo(view, self, self.address, self.size, not self.writable, flags)
+
+    def bind(self, int node):
+        cdef int error = bind(<size_t>self.address, self.size, node)
+        if error:
+            raise system_error(error)
 
     def make_private(self, int fd):
         """From now on, writes through this mapping do not reach the file."""

@@ -6,7 +6,7 @@ from cpython.object cimport PyObject
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport uint64_t
 
-from pyws cimport _capture, _pool
+from pyws cimport _allocator, _capture
 from pyws._compiler cimport FREE_THREADED
 from pyws._hook cimport new_handler, swap_handler
 from pyws._pool cimport Pool
@@ -209,7 +209,7 @@ cdef class Scoped(Scoping):
     cdef Scope enter(self):
         if self._pool.state.retired:
             raise ScopeError(f"workspace {self._pool.id!r} was destroyed; get a new one from pyws.workspace()")
-        cdef bint bypassed = _pool.debug_mode == _pool.BYPASS_EVERYTHING
+        cdef bint bypassed = _allocator.debug_mode == _allocator.BYPASS_EVERYTHING
         on_close = self._on_open() if self._calls_on_open and not bypassed else None
         cdef Scope scope = self.push(self, not bypassed), outer = scope.outer
         while outer is not None and not (outer.workspace is self and outer.is_cycle and is_open_here(outer)):
@@ -241,7 +241,7 @@ cdef class Scoped(Scoping):
         return 0
 
     cdef int review(self) except -1:
-        cdef _pool.PoolState* state = &self._pool.state
+        cdef _allocator.PoolState* state = &self._pool.state
         if self._learn_after and state.learning_cycles >= self._learn_after and state.budget.highest_mark:
             self.initialize()
         if self._follows_step and state.budget.step > self.known_step:

@@ -1,4 +1,4 @@
-"""Tiny blocks. A slab is a 4 KiB block cut into equal slots, with a bit for each 64 bytes where a vacant slot starts."""
+"""Tiny blocks. A slab is 4 KiB of equal slots, with a bit for each 64 bytes where a vacant slot starts."""
 
 from libc.stdint cimport uint64_t
 

@@ -1,8 +1,13 @@
-"""From a view or a buffer to the object that owns its memory."""
+"""From a view or a buffer to the object, and the pool, that owns its memory."""
 
 from typing import Any
 
 import numpy as np
+
+from pyws._hook import pool_of
+from pyws._pool import Pool
+
+gpu_blocks: dict[int, Pool] = {}  # the pool of each live block in GPU memory, by address
 
 
 def is_on_gpu(array: object) -> bool:
@@ -10,6 +15,7 @@ def is_on_gpu(array: object) -> bool:
 
 
 def owner_of(array: Any) -> Any:
+    base: object
     while True:
         if isinstance(array, np.ndarray):
             base = None if array.flags.owndata else array.base
@@ -20,6 +26,14 @@ def owner_of(array: Any) -> Any:
         if base is None:
             return array
         array = base
+
+
+def pool_holding(array: Any) -> Pool | None:
+    """The pool in whose arena an array, a view or a buffer lies."""
+    if is_on_gpu(array):
+        return gpu_blocks.get(array.data.mem.ptr) if gpu_blocks else None
+    owner = owner_of(array)
+    return pool_of(owner) if isinstance(owner, np.ndarray) else None
 
 
 def as_host_array(array: Any) -> np.ndarray[Any, Any]:

@@ -50,6 +50,9 @@ def resolve_config(config: WorkspaceConfiguration | None, fields: dict[str, Any]
 class Workspace(Scoped):
     """An arena that NumPy allocates from inside `with`. Any threads and tasks may use one at once."""
 
+    _scratch_path: str | None = None
+    _gpu: "CudaPool | None" = None
+
     def __init__(
         self,
         config: WorkspaceConfiguration | None = None,
@@ -76,9 +79,9 @@ class Workspace(Scoped):
         if device is not None and device.is_gpu and config.policy_mirroring is MirroringPolicy.FULL:
             from pyws._devices.cuda_pool import CudaPool
 
-            self._gpu = CudaPool(device, pool, config)
+            self._gpu = CudaPool(cast(Any, device), pool, config)
             self._calls_on_open = True
-            self._finalizers.append(weakref.finalize(self, self._gpu.retire))
+            self._finalizers.append(weakref.finalize(self, self._gpu.trim))
         self._warns = True
         self._size(_sizing.capacity_for(config, config.initial_size), settled=not _sizing.learns(config))
 
@@ -89,8 +92,6 @@ class Workspace(Scoped):
         self._arrays = CheckedMapping(storable_array)
         self._attrs = CheckedMapping(checked_attribute)
         self._path: str | None = None
-        self._scratch_path: str | None = None
-        self._gpu: CudaPool | None = None
         self._finalizers: list[Callable[[], object]] = []
         self._agreed_arguments: object = None
         self._settled = True
@@ -260,7 +261,9 @@ class Workspace(Scoped):
 
     def _warn_of_spills(self) -> None:
         stats = self.stats
-        remedy = "set policy_spill=REALLOCATE" if self._config.policy_spill is SpillPolicy.EXTERNAL else "raise max_size"
+        remedy = (
+            "set policy_spill=REALLOCATE" if self._config.policy_spill is SpillPolicy.EXTERNAL else "raise max_size"
+        )
         warnings.warn(
             f"workspace {self.id!r} spills most of its bytes to the heap, cycle after cycle: its capacity is "
             f"{format_bytes(stats.capacity)} and the last cycle needed {format_bytes(stats.last_cycle_bytes)}. "

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from pyws._config import LARGEST_SIZE, WorkspaceConfiguration
+from pyws._config import LARGEST_SIZE, WorkspaceConfiguration, with_unnamed_scratch
 from pyws._errors import StoreCorruptError
 from pyws._store.dtypes import encode_dtype
 from pyws._store.format import HEADER_SIZE, ForeignFileError, NewerFormatError, corrupt, is_new
@@ -23,13 +23,11 @@ class Checkpoint(NamedTuple):
         """A stored temp_file_path only picks the directory, so that loading never touches a file that it names."""
         if not self.settings:
             return None
-        config = WorkspaceConfiguration(**self.settings["config"])
-        path = config.temp_file_path
-        if path is None:
-            return config
-        candidates = (path, os.path.dirname(path) or os.curdir)
-        usable = (place for place in candidates if os.path.isdir(place) and os.access(place, os.W_OK))
-        return config.replace(temp_file_path=next(usable, None))
+        config = with_unnamed_scratch(WorkspaceConfiguration(**self.settings["config"]))
+        directory = config.temp_file_path
+        if directory and not (os.path.isdir(directory) and os.access(directory, os.W_OK)):  # on another machine, say
+            return config.replace(temp_file_path=None)
+        return config
 
 
 def write_checkpoint(path: str, checkpoint: Checkpoint) -> None:

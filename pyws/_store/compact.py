@@ -14,7 +14,7 @@ def compact(path: str, advance: Callable[[int], object]) -> None:
         try:
             new.replace_all(old.catalogue.attrs, old.catalogue.workspace)
             for name, entry in old.catalogue.arrays.items():
-                new.put(name, old.snapshot_for(name).array(name))
+                new.put(name, old.array(name))
                 if new.catalogue.arrays[name].checksum != entry.checksum:
                     raise corrupt(path, f"the array {name!r} fails its checksum, so nothing was changed")
                 advance(entry.nbytes)

@@ -7,14 +7,13 @@ import os
 import reprlib
 import threading
 import warnings
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from itertools import islice
 from typing import Any, Self, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from pyws._errors import StoreCorruptError
 from pyws._stats import format_bytes, html_table
 from pyws._store.format import Catalogue, corrupt
 from pyws._store.snapshot import Snapshot
@@ -56,33 +55,30 @@ class Store(MutableMapping[str, NDArray[Any]]):
     def mode(self) -> str:
         return self._mode
 
-    @property
-    def _catalogue(self) -> Catalogue:
+    def _source(self) -> Writer | Snapshot:
         source = self._writer or self._snapshot
         if source is None:
             raise ValueError(f"the store {self._path!r} is closed")
-        return source.catalogue
+        return source
+
+    @property
+    def _catalogue(self) -> Catalogue:
+        return self._source().catalogue
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[Writer]:
         with self._lock:
-            if self._catalogue and self._writer is None:
-                raise io.UnsupportedOperation(f'{self._path!r} is open for reading; open it with mode "a" to change it')
-            yield self._writer
-
-    def _snapshot_for(self, name: str) -> Snapshot:
-        if name not in self._catalogue.arrays:
-            raise KeyError(name)
-        snapshot = self._writer.snapshot_for(name) if self._writer else self._snapshot
-        assert snapshot
-        return snapshot
+            writer = self._source()
+            if not isinstance(writer, Writer):
+                raise io.UnsupportedOperation(f'{self._path!r} is open for reading; use mode "a" to change it')
+            yield writer
 
     # Reading
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         """A read-only array, mapped from the file. It never changes, whatever happens to the store."""
         with self._lock:
-            return self._snapshot_for(name).array(name)
+            return self._source().array(name)
 
     def __contains__(self, name: object) -> bool:
         return name in self._catalogue.arrays
@@ -101,21 +97,17 @@ class Store(MutableMapping[str, NDArray[Any]]):
     def refresh(self) -> None:
         """Move a reader to the newest commit. Arrays that were read before stay as they are."""
         with self._lock:
-            if self._catalogue and self._writer is None:
+            if isinstance(self._source(), Snapshot):
                 self._snapshot = Snapshot.newest(self._path)
 
     def verify(self) -> None:
         """Check every checksum. A StoreCorruptError names the damaged arrays."""
-        with self._lock:
-            damaged = [name for name in self if not self._is_intact(name)]
-        if damaged:
+        if damaged := self._damaged(lambda _: None):
             raise corrupt(self._path, "these arrays fail their checksums: " + ", ".join(map(repr, damaged)))
 
-    def _is_intact(self, name: str) -> bool:
-        try:
-            return (self._writer or self._snapshot_for(name)).is_intact(name)
-        except StoreCorruptError:
-            return False
+    def _damaged(self, advance: Callable[[int], object]) -> list[str]:
+        with self._lock:
+            return [name for name in self if not self._source().is_intact(name, advance)]
 
     # Staging
 
@@ -131,10 +123,12 @@ class Store(MutableMapping[str, NDArray[Any]]):
         for name in self:
             del self[name]
 
-    def create(self, name: str, shape: SupportsIndex | Sequence[SupportsIndex], dtype: DTypeLike = float) -> NDArray[Any]:
+    def create(
+        self, name: str, shape: SupportsIndex | Sequence[SupportsIndex], dtype: DTypeLike = float
+    ) -> NDArray[Any]:
         """A zeroed, writable array in the file, to fill in place before the commit."""
         check_dtype(check_name(name), np.dtype(dtype))
-        lengths = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))  # type: ignore[arg-type]
+        lengths = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
         item = np.zeros((), dtype)  # NumPy gives unsized text a width, and turns a subarray dtype into axes
         with self._writing() as writer:
             return writer.create(name, np.broadcast_to(item, lengths + item.shape).shape, item.dtype)
@@ -150,9 +144,13 @@ class Store(MutableMapping[str, NDArray[Any]]):
                 return
             entry, dtype = writer.catalogue.entry(name)
             if not entry.shape or list(array.shape[1:]) != entry.shape[1:]:
-                raise ValueError(f"cannot append rows of shape {array.shape} to {name!r}, of shape {tuple(entry.shape)}")
+                raise ValueError(
+                    f"cannot append rows of shape {array.shape} to {name!r}, of shape {tuple(entry.shape)}"
+                )
             if not np.can_cast(array.dtype, dtype, "equiv" if isinstance(rows, np.ndarray) else "safe"):
-                raise TypeError(f"cannot append {array.dtype} rows to {name!r}, which holds {dtype}; convert them first")
+                raise TypeError(
+                    f"cannot append {array.dtype} rows to {name!r}, which holds {dtype}; convert them first"
+                )
             writer.append(name, array.astype(dtype, copy=False))
 
     # Committing

@@ -26,7 +26,7 @@ def _describe(name: str, dtype: np.dtype[Any], depth: int) -> Any:
     if dtype.subdtype:
         described = {"base": _describe(name, dtype.subdtype[0], depth + 1), "shape": list(dtype.shape)}
     elif dtype.names is not None and dtype.fields is not None:
-        fields = [(field, *dtype.fields[field]) for field in dtype.names]
+        fields: list[Any] = [(field, *dtype.fields[field]) for field in dtype.names]
         described = {
             "fields": [
                 [field, _describe(name, kind, depth + 1), offset, *json_value(name, title)]

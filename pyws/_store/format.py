@@ -74,7 +74,9 @@ def parse_header(path: str, start: bytes) -> Header:
         if fields.startswith(MAGIC) and checksum == xxh3_64_intdigest(fields).to_bytes(8, "little"):
             _, version, *values = _SLOT.unpack(fields)
             if version != VERSION:
-                raise NewerFormatError(f"{path!r} has format version {version}, and this pyws reads {VERSION}; upgrade it")
+                raise NewerFormatError(
+                    f"{path!r} has format version {version}, and this pyws reads {VERSION}; upgrade it"
+                )
             slots[index] = Slot(*values)
     index = int(slots[0] is None or (slots[1] is not None and slots[1].commit > slots[0].commit))
     slot = slots[index]
@@ -109,7 +111,7 @@ class Retired(NamedTuple):
     """An extent that the commits from `born` up to, but without, `died` use."""
 
     offset: int
-    length: int  # type: ignore[assignment]
+    length: int
     born: int
     died: int
 
@@ -186,6 +188,8 @@ class Catalogue:
         return entry, dtype
 
     def retired_extents(self) -> list[Retired]:
-        if not all(type(row) is list and len(row) == 4 and _are_numbers(row) and row[2] < row[3] for row in self.retired):
+        if not all(
+            type(row) is list and len(row) == 4 and _are_numbers(row) and row[2] < row[3] for row in self.retired
+        ):
             raise corrupt(self.path, "its list of retired extents is malformed")
         return [Retired(*row) for row in self.retired]

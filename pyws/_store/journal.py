@@ -12,7 +12,6 @@ from pyws._store.format import (
     HEADER_SIZE,
     NEW_FILE,
     SLOT_OFFSETS,
-    Catalogue,
     Header,
     Retired,
     Slot,

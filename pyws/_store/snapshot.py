@@ -3,6 +3,7 @@
 import os
 import reprlib
 import stat
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -71,19 +72,20 @@ class Snapshot:
         except ValueError as error:
             raise corrupt(self.catalogue.path, f"this NumPy cannot make {reprlib.repr(name)} ({error})") from None
 
-    def checksum(self, name: str) -> Checksum:
+    def checksum(self, name: str, advance: Callable[[int], object] = int) -> Checksum:
         entry, _ = self.catalogue.entry(name)
         data = memoryview(self.mapping)[entry.offset : entry.offset + entry.nbytes]
         checksum = Checksum()
         for start in range(0, len(data), 64 * BLOCK):  # in steps, so that Ctrl-C works
-            checksum.update(data[start : start + 64 * BLOCK])
+            checksum.update(step := data[start : start + 64 * BLOCK])
+            advance(len(step))
         return checksum
 
-    def is_intact(self, name: str) -> bool:
-        checksum, (entry, _) = self.checksum(name), self.catalogue.entry(name)
+    def is_intact(self, name: str, advance: Callable[[int], object]) -> bool:
+        checksum, (entry, _) = self.checksum(name, advance), self.catalogue.entry(name)
         return (checksum.seed, checksum.value) == (entry.seed, entry.checksum)
 
 
 def view(mapping: Mapping, entry: Entry, dtype: np.dtype[Any]) -> NDArray[Any]:
     offset = entry.offset - mapping.offset if entry.nbytes else 0
-    return np.ndarray(entry.shape, dtype, mapping, offset, order="F" if entry.order == "F" else "C")
+    return np.ndarray(entry.shape, dtype, mapping, offset, order=entry.order)  # type: ignore[arg-type]

@@ -28,7 +28,9 @@ class Writer:
         self._begin()
 
     @classmethod
-    def open(cls, path: str, flags: int, may_replace: Callable[[StoreCorruptError], bool] = lambda _: False) -> "Writer":
+    def open(
+        cls, path: str, flags: int, may_replace: Callable[[StoreCorruptError], bool] = lambda _: False
+    ) -> "Writer":
         """`may_replace` decides about a file that does not open as a store."""
         file = File(os.path.realpath(path), flags)
         try:
@@ -76,7 +78,7 @@ class Writer:
     def has_staged_work(self) -> bool:
         return self._changed or repr(self.catalogue.attrs) != self._committed_attrs
 
-    def snapshot_for(self, name: str) -> Snapshot:
+    def _snapshot_for(self, name: str) -> Snapshot:
         entry: Entry = self.catalogue.arrays[name]
         staged = self._changed
         snapshot = self._snapshots.get(staged)
@@ -88,8 +90,11 @@ class Writer:
                 snapshot = self._snapshots[staged] = Snapshot(self.catalogue, fd, size)
         return snapshot
 
-    def is_intact(self, name: str) -> bool:
-        return name in self._unsummed or self.snapshot_for(name).is_intact(name)
+    def array(self, name: str) -> NDArray[Any]:
+        return self._snapshot_for(name).array(name)
+
+    def is_intact(self, name: str, advance: Callable[[int], object] = int) -> bool:
+        return name in self._unsummed or self._snapshot_for(name).is_intact(name, advance)
 
     # Staging
 
@@ -127,7 +132,9 @@ class Writer:
         with self._new_extent(size) as offset:
             self._write(offset, array.T if order == "F" else array, checksum)
         born = self.journal.next_commit
-        self._stage(name, Entry(dtype, list(array.shape), order, offset, size, size, born, checksum.seed, checksum.value))
+        self._stage(
+            name, Entry(dtype, list(array.shape), order, offset, size, size, born, checksum.seed, checksum.value)
+        )
 
     def create(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         described, size, file = encode_dtype(name, dtype), math.prod(shape) * dtype.itemsize, self.journal.file
@@ -148,7 +155,7 @@ class Writer:
         if entry.order == "F" or name in self._unsummed:
             if not self.is_intact(name):
                 raise corrupt(self.catalogue.path, f"the array {name!r} fails its checksum")
-            self.put(name, self.snapshot_for(name).array(name), appendable=True)
+            self.put(name, self.array(name), appendable=True)
             entry = self.catalogue.arrays[name]
         checksum, size = self._resume_checksum(name, entry), entry.nbytes + rows.nbytes
         if size <= entry.capacity:
@@ -193,7 +200,7 @@ class Writer:
             return
         self.journal.file.seal_windows(self.journal.lock_staged)
         for name in list(self._unsummed):
-            checksum = self.snapshot_for(name).checksum(name)
+            checksum = self._snapshot_for(name).checksum(name)
             self._stage(name, self.catalogue.arrays[name]._replace(seed=checksum.seed, checksum=checksum.value))
         self._snapshots.clear()
         self.journal.commit()

@@ -1,0 +1,60 @@
+"""The `pyws` command. It exits with 0, with 1 if it could not do what was asked, and with 2 for wrong usage."""
+
+import argparse
+import json
+import os
+import signal
+import sys
+
+from pyws._errors import WorkspaceError
+from pyws._stats import printable
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="pyws", description="Memory workspaces for NumPy.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, purpose in {
+        "ls": "list the arrays and attributes of a file",
+        "verify": "check every checksum of a file",
+        "compact": "rewrite a file without its unused space",
+    }.items():
+        command = commands.add_parser(name, help=purpose, description=purpose)
+        command.add_argument("file")
+        command.add_argument("--json", action="store_true", help="print one JSON object")
+    purpose = "run an unedited program with each of its threads in a workspace"
+    run = commands.add_parser(
+        "run", help=purpose, description=purpose, usage="%(prog)s [options] (script.py | -m module) [arguments ...]"
+    )
+    run.add_argument("--config", metavar="FILE", help="a WorkspaceConfiguration as JSON")
+    extras = run.add_mutually_exclusive_group()
+    extras.add_argument("--report", metavar="FILE.html", help="trace the program, and write the report")
+    extras.add_argument("--compare", action="store_true", help="run it without and with pyws, and print the difference")
+    run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
+    run.add_argument("script", nargs=argparse.REMAINDER, help="the program and its arguments")
+    run.set_defaults(json=False, usage_error=run.error)
+    return parser
+
+
+def main() -> int:
+    options = _parser().parse_args()
+    try:
+        if options.command != "run":
+            from pyws._cli import files
+
+            status: int = getattr(files, options.command)(options.file, options.json)
+            sys.stdout.flush()
+            return status
+        from pyws._cli import run
+
+        start = run.prepare(options)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit complains too
+        return 128 + signal.SIGPIPE
+    except (WorkspaceError, OSError) as error:
+        print(f"pyws: {printable(str(error))}", file=sys.stderr)
+        if options.json:
+            print(json.dumps({"path": options.file, "ok": False, "error": str(error)}))
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return start()  # outside the try: the program's errors are its own

@@ -1,0 +1,119 @@
+"""`pyws run`: an unedited program, as under plain `python`, with each of its threads in a workspace."""
+
+import argparse
+import atexit
+import builtins
+import importlib.machinery
+import os
+import pkgutil
+import runpy
+import sys
+import threading
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType, TracebackType
+
+from pyws._config import WorkspaceConfiguration, with_unnamed_scratch
+from pyws._workspace import Workspace
+
+
+def prepare(options: argparse.Namespace) -> Callable[[], int]:
+    """Check all that the user gave, and return what starts the program."""
+    is_module = options.module is not None
+    program = options.module + options.script if is_module else options.script[options.script[:1] == ["--"] :]
+    if not program:
+        options.usage_error("name a script, or a module with -m")
+    if not is_module and not os.path.exists(program[0]):
+        options.usage_error(f"can't open file {program[0]!r}: no such file")
+    config = with_unnamed_scratch(WorkspaceConfiguration.load(options.config)) if options.config else None
+    if options.compare:
+        from pyws._cli.compare import compare
+
+        return partial(compare, ["-m"] * is_module + program, ["--config", options.config] if config else [])
+    workspace = Workspace(config, id="MainThread")
+    if options.report:
+        _report_at_exit(os.path.abspath(options.report))
+    return partial(_run, program, is_module, workspace)
+
+
+def _report_at_exit(path: str) -> None:
+    from pyws._trace import trace
+
+    open(path, "a").close()  # better to fail now than after the run
+    recording, process = trace().__enter__(), os.getpid()
+
+    @atexit.register  # which comes after the program's threads have ended
+    def write() -> None:
+        recording.__exit__()
+        if os.getpid() == process:
+            recording.to_html(path)
+
+
+def _without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
+    frame = traceback
+    while frame:
+        if frame.tb_frame.f_globals is globals():
+            traceback = frame.tb_next
+        frame = frame.tb_next
+    return traceback
+
+
+def _cover_threads(config: WorkspaceConfiguration) -> None:
+    start = threading.Thread.start
+
+    def start_in_workspace(thread: threading.Thread) -> None:
+        run, had_own = thread.run, "run" in vars(thread)
+
+        def run_in_workspace() -> None:
+            try:
+                with Workspace(config, id=str(thread.name)):
+                    run()
+            except BaseException as error:
+                error.__traceback__ = _without_our_frames(error.__traceback__)
+                raise
+            finally:
+                vars(thread).pop("run", None)
+                vars(thread).update({"run": run} if had_own else {})
+
+        vars(thread)["run"] = run_in_workspace
+        start(thread)
+
+    threading.Thread.start = start_in_workspace  # type: ignore[method-assign, assignment]
+
+
+def _hide_our_frames_from_excepthook() -> None:
+    hook = sys.excepthook
+
+    def show(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        sys.excepthook, error.__traceback__ = hook, _without_our_frames(traceback)
+        hook(kind, error, error.__traceback__)
+
+    sys.excepthook = show
+
+
+def _run(program: list[str], is_module: bool, workspace: Workspace) -> int:
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __annotations__={})
+    path = os.path.join(os.getcwd(), program[0])
+    is_importable = not is_module and pkgutil.get_importer(path) is not None  # a directory or a zip file
+    sys.argv[:] = ["-m", *program[1:]] if is_module else program
+    first_entry = os.getcwd() if is_module else path if is_importable else os.path.dirname(os.path.realpath(path))
+    if not sys.flags.safe_path:
+        sys.path[0] = first_entry
+    elif is_importable:
+        sys.path.insert(0, first_entry)
+    _cover_threads(workspace.config)
+    # Whatever the program raises goes on to the interpreter, which alone knows how to die of Ctrl-C.
+    try:
+        with workspace:
+            if is_module or is_importable:
+                # What `python -m` itself calls; run_module would restore __main__ under the program's other threads.
+                runpy._run_module_as_main(program[0] if is_module else "__main__", is_module)  # type: ignore[attr-defined]
+            else:
+                loader = importlib.machinery.SourceFileLoader("__main__", path)
+                vars(main).update(__file__=path, __cached__=None, __loader__=loader)
+                exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))
+    except BaseException:
+        _hide_our_frames_from_excepthook()
+        raise
+    return 0

@@ -1,0 +1,63 @@
+"""NUMA nodes, as the kernel tells of them and as far as this process may use them."""
+
+import math
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pyws import _os
+from pyws._devices.host import HostDevice
+from pyws._errors import OutOfMemoryError
+
+
+class NumaDevice(HostDevice):
+    def __init__(self, id: int, node: int, cpus: set[int]) -> None:
+        super().__init__(id, f"cpu:{id}")
+        self.host_node, self.cpus = node, cpus
+
+    def activate(self) -> None:
+        if self.cpus:  # some nodes are memory alone
+            os.sched_setaffinity(0, self.cpus)
+
+    def holds(self, array: Any) -> bool:
+        if not isinstance(array, np.ndarray) or not array.nbytes:
+            return False
+        _os.populate(array.ctypes.data, 1, array.flags.writeable)  # an untouched page is nowhere yet
+        return _os.node_of(array.ctypes.data) == self.host_node
+
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        size = math.prod(shape) * dtype.itemsize
+        if dtype.hasobject or size <= 0:
+            return super().zeros(shape, dtype)
+        try:
+            memory = _os.Mapping(-1, 0, size, writable=True, private=True)
+            memory.bind(self.host_node)
+        except (OSError, OverflowError) as error:
+            raise OutOfMemoryError(f"cannot allocate {size} bytes on {self.name}: {error}") from None
+        return np.ndarray(shape, dtype, memory)  # type: ignore[arg-type]
+
+
+def parse_list(text: str) -> set[int]:
+    """The kernel's "0-3,8"."""
+    ranges = re.findall(r"(\d+)(?:-(\d+))?", text)
+    return {number for first, last in ranges for number in range(int(first), int(last or first) + 1)}
+
+
+def host_devices(
+    nodes: Path = Path("/sys/devices/system/node"), status: Path = Path("/proc/self/status")
+) -> list[HostDevice]:
+    try:
+        fields = dict(re.findall(r"^(\w+):\t(.*)$", status.read_text(errors="replace"), re.MULTILINE))
+        allowed_cpus = parse_list(fields["Cpus_allowed_list"])
+        usable = parse_list((nodes / "has_memory").read_text()) & parse_list(fields["Mems_allowed_list"])
+        devices: list[HostDevice] = [
+            NumaDevice(id, node, parse_list((nodes / f"node{node}/cpulist").read_text()) & allowed_cpus)
+            for id, node in enumerate(filter(_os.can_bind, sorted(usable)))
+        ]
+        _os.node_of(id(devices))
+    except (OSError, KeyError):
+        devices = []
+    return devices or [HostDevice(0, "cpu:0")]

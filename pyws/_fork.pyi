@@ -1,0 +1,1 @@
+# Only Cython modules use this one, through _fork.pxd.

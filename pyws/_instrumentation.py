@@ -1,0 +1,108 @@
+"""A log of chosen arrays and buffers, which notices when they die."""
+
+import collections
+import itertools
+import os
+import sys
+import threading
+import time
+import traceback
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pyws._capture import MOST_DESTROYED
+from pyws._views import as_host_array, is_on_gpu, pool_holding
+
+CREATED = "created"
+DESTROYED = "destroyed"
+
+
+@dataclass
+class LogEntry:
+    id: str
+    status: str
+    nbytes: int
+    workspace: str | None  # the id
+    stack: traceback.StackSummary
+    timestamp: float
+    shape: tuple[int, ...] | None = None
+    strides: tuple[int, ...] | None = None
+    dtype: np.dtype[Any] | None = None
+
+
+class Instrumentation:
+    """For the whole process. It remembers the last 10,000 destroyed entries."""
+
+    def __init__(self) -> None:
+        self._prefix = os.urandom(4).hex()
+        self._numbers = itertools.count(1)
+        self._issued = 0
+        self._alive: dict[str, LogEntry] = {}
+        self._destroyed: collections.deque[LogEntry] = collections.deque(maxlen=MOST_DESTROYED)
+        self._watched: dict[int, tuple[LogEntry, object]] = {}  # by the object's id, with its weak reference
+        self._lock = threading.RLock()  # a death can be noticed in the middle of any call
+
+    def log(self, array: Any, status: str = CREATED) -> LogEntry:
+        """The entry of an array or a buffer, made if need be. With DESTROYED, mark it so."""
+        if status not in (CREATED, DESTROYED):
+            raise ValueError(f"status must be {CREATED!r} or {DESTROYED!r}, not {status!r}")
+        described = array if is_on_gpu(array) else as_host_array(array)
+        with self._lock:
+            entry, _ = self._watched.get(id(array), (None, None))
+            if entry is None or (entry.status, status) == (DESTROYED, CREATED):
+                entry = self._create(array, described)
+            if status == DESTROYED:
+                self._mark_destroyed(entry)
+                if self._watched[id(array)][1] is None:
+                    del self._watched[id(array)]
+        return entry
+
+    def _create(self, array: Any, described: Any) -> LogEntry:
+        self._issued = number = next(self._numbers)
+        workspace = getattr(pool_holding(array), "id", None)
+        stack = traceback.StackSummary.extract(traceback.walk_stack(sys._getframe(2)), lookup_lines=False)
+        stack.reverse()
+        entry = LogEntry(f"{self._prefix}-{number}", CREATED, described.nbytes, workspace, stack, time.time())
+        if described is array:
+            entry.shape, entry.strides, entry.dtype = array.shape, array.strides, array.dtype
+        key = id(array)
+
+        def notice(_: object) -> None:
+            with self._lock:
+                del self._watched[key]
+                self._mark_destroyed(entry)
+
+        # bytes and bytearray allow no weak reference, so they count as alive until they are logged as destroyed.
+        self._watched[key] = entry, weakref.ref(array, notice) if type(array).__weakrefoffset__ else None
+        self._alive[entry.id] = entry
+        return entry
+
+    def _mark_destroyed(self, entry: LogEntry) -> None:
+        if self._alive.pop(entry.id, None):
+            entry.status = DESTROYED
+            self._destroyed.append(entry)
+
+    def get_still_alive(self) -> list[LogEntry]:
+        with self._lock:
+            return list(self._alive.copy().values())
+
+    def get_destroyed(self) -> list[LogEntry]:
+        with self._lock:
+            return list(self._destroyed.copy())
+
+    def is_destroyed(self, id: str) -> bool:
+        """Right for every id, however old: ids are consecutive, so one that was issued and is not alive has died."""
+        prefix, _, number = str(id).partition("-")
+        with self._lock:
+            was_issued = prefix == self._prefix and number.isdecimal() and 0 < int(number) <= self._issued
+            return was_issued and id not in self._alive
+
+
+_INSTRUMENTATION = Instrumentation()
+
+
+def get_instrumentation() -> Instrumentation:
+    return _INSTRUMENTATION

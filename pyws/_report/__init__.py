@@ -1,0 +1,1 @@
+"""From what a trace captured to text and HTML."""

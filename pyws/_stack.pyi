@@ -1,0 +1,6 @@
+from collections.abc import Iterator
+from typing import Any
+
+class Scope: ...
+
+def open_workspaces() -> Iterator[Any]: ...

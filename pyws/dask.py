@@ -1,0 +1,129 @@
+"""Workspaces on a Dask cluster. It needs the `dask` extra."""
+
+import asyncio
+import dataclasses
+import functools
+import inspect
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import distributed
+import distributed.worker
+
+from pyws import _config, _registry
+from pyws._config import WorkspaceConfiguration
+from pyws._errors import WorkspaceError
+from pyws._stats import WorkspaceStats
+from pyws._workspace import Workspace
+
+__all__ = ["WorkspacePlugin", "cluster_stats"]
+
+_WATCH_SECONDS = 0.1
+_IDLE_WATCHES = 5
+_PRESSURE = 0.5  # of the memory limit; by default Dask spills at 0.6 and pauses at 0.8
+
+
+class WorkspacePlugin(distributed.WorkerPlugin):  # type: ignore[misc]
+    """Runs every task in its worker thread's workspace. Remove it with `client.unregister_worker_plugin("pyws")`."""
+
+    name = "pyws"
+
+    def __init__(self, config: WorkspaceConfiguration | None = None) -> None:
+        _check_dask()
+        self.config = None if config is None else _config.checked(config)
+
+    def setup(self, worker: Any) -> None:
+        _check_dask()
+        if not _served:
+            distributed.worker._run_task = _in_workspace(distributed.worker._run_task)
+        _served[worker] = _Service(worker, self.config or _registry.default_config)
+
+    def teardown(self, worker: Any) -> None:
+        if worker in _served:
+            _served.pop(worker).stop()
+            if not _served:
+                distributed.worker._run_task = distributed.worker._run_task.__wrapped__
+
+
+def cluster_stats(client: Any) -> dict[str, WorkspaceStats]:
+    """For each worker's address, the sum over its threads' workspaces."""
+    stats: dict[str, WorkspaceStats] = client.run(_worker_stats)
+    return stats
+
+
+def _worker_stats(dask_worker: Any) -> WorkspaceStats:
+    each = [workspace.stats for workspace in _served[dask_worker].workspaces()] if dask_worker in _served else []
+    return WorkspaceStats(
+        *(sum(getattr(stats, field.name) for stats in each) for field in dataclasses.fields(WorkspaceStats))
+    )
+
+
+def _check_dask() -> None:
+    # Dask has no public hook around a task, and its copied context hides a scope that an executor opens.
+    run_task = getattr(distributed.worker, "_run_task", None)
+    if run_task is None or list(inspect.signature(run_task).parameters)[2:3] != ["execution_state"]:
+        raise WorkspaceError(
+            f"pyws wraps distributed.worker._run_task(task, data, execution_state, ...), which distributed "
+            f"{distributed.__version__} does not have; upgrade pyws, or use an earlier distributed"
+        )
+
+
+class _Service:
+    """One worker's workspaces. It trims them when the worker is idle or short of memory."""
+
+    def __init__(self, worker: Any, config: WorkspaceConfiguration) -> None:
+        self._worker, self._config = worker, _config.with_unnamed_scratch(config)
+        self._by_thread: dict[int, Workspace] = {}
+        self._watcher = asyncio.get_running_loop().create_task(self._watch())
+
+    def workspaces(self) -> list[Workspace]:
+        return list(self._by_thread.copy().values())
+
+    def workspace(self) -> Workspace:
+        ident = threading.get_ident()
+        if ident not in self._by_thread:
+            self._by_thread[ident] = Workspace(self._config, id=threading.current_thread().name)
+        return self._by_thread[ident]
+
+    def _is_pressed(self) -> bool:
+        limit = self._worker.memory_manager.memory_limit
+        return bool(limit) and self._worker.monitor.get_process_memory() > _PRESSURE * limit
+
+    async def _watch(self) -> None:
+        seen: dict[Workspace, tuple[int, int]] = {}  # its cycles, and for how many watches they have stood still
+        trimmed_at: dict[Workspace, WorkspaceStats] = {}
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            pressed = self._is_pressed()
+            for workspace in self.workspaces():
+                stats = workspace.stats
+                cycles, still = seen.get(workspace, (0, 0))
+                still = still + 1 if cycles == stats.cycles and not workspace._open_scopes else 0
+                seen[workspace] = stats.cycles, still
+                if (pressed or still >= _IDLE_WATCHES) and stats != trimmed_at.get(workspace):
+                    workspace.trim()
+                    trimmed_at[workspace] = workspace.stats
+
+    def stop(self) -> None:
+        self._watcher.cancel()
+        self._by_thread.clear()  # a task that is running keeps its workspace until it ends
+
+
+_served: dict[Any, _Service] = {}  # several workers can share a process
+
+
+def _in_workspace(run_task: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(run_task)
+    def run(task: Any, data: Any, execution_state: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        service = _served.get(execution_state["worker"])
+        if service is None:
+            return run_task(task, data, execution_state, *args, **kwargs)
+        with service.workspace() as workspace:
+            outcome = run_task(task, data, execution_state, *args, **kwargs)
+            error = outcome.get("actual_exception")  # Dask catches it before it can leave the scope
+            if isinstance(error, MemoryError) and workspace._pool.refusal["count"]:
+                workspace._explain(error)
+            return outcome
+
+    return run

@@ -1,0 +1,54 @@
+import gc
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import pyws
+from pyws import _registry
+from pyws._pool import Pool
+
+pytest_plugins = ["pytester"]
+
+settings.register_profile(
+    "pyws", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("pyws")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the leak check then walks only what the tests made
+
+
+@pytest.fixture
+def manager():
+    return pyws.get_workspace_manager()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "arrays.pyws"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    item.passed = report.passed
+    return report
+
+
+@pytest.fixture(autouse=True)
+def nothing_leaks(request, manager):
+    default = _registry.default_config
+    yield
+    manager.set_debug_mode("disabled")
+    manager.set_default_workspace_configuration(default)
+    _registry.thread.device_id = None
+    assert pyws.current() is None
+    manager.destroy_all_workspaces_for_current_thread()
+    while gc.collect():
+        pass
+    pools = [each for each in gc.get_objects() if type(each) is Pool and each.owner is not None]
+    for pool in pools:
+        pool.owner = None  # so that it is reported once
+    # A failed test's traceback holds its arrays.
+    assert not request.node.passed or [(pool.id, pool.accounts()["live"]) for pool in pools] == []
