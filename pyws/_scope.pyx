@@ -154,6 +154,7 @@ cdef class Scoping:
             set_top(scope.outer)
             if scope.outer is not None and scope.outer.abandoned:
                 pop_abandoned()
+            scope.outer = None  # or tasks that each start the next would build an endless chain
         else:
             scope.abandoned = True
         return 0
@@ -224,9 +225,15 @@ cdef class Scoped(Scoping):
 
     cdef int leave(self, bint finalising, error) except -1:
         cdef Scope scope = self.find_closing(self, finalising)
-        if scope is None:
-            return 0
-        self.pop(scope)
+        if scope is not None:
+            self.pop(scope)
+            self.finish(scope, error)
+        return 0
+
+    def _scope_was_lost(self, Scope scope):
+        self.finish(scope, None)
+
+    cdef int finish(self, Scope scope, error) except -1:
         with cython.critical_section(self):
             self._open_scopes -= 1
         if scope.on_close is not None:

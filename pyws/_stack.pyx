@@ -10,7 +10,9 @@ cdef object innermost = ContextVar("pyws.scope")
 
 @cython.final
 cdef class Scope:
-    pass
+    def __del__(self):
+        if self.context is not None and self.workspace is not None:  # its thread or task ended with it open
+            self.workspace._scope_was_lost(self)
 
 
 cdef Scope top():

@@ -319,12 +319,12 @@ class Workspace(Scoped):
             self._size(settings["capacity"], settled=settings["settled"] or self._settled)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self._checkpoint()._asdict()
+        return self._checkpoint().as_plain_data()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         from pyws._store.checkpoint import Checkpoint
 
-        self._restore(Checkpoint(**state), None, {})
+        self._restore(Checkpoint.from_plain_data(state), None, {})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return copyreg.__newobj__, (type(self),), self.__getstate__()  # type: ignore[attr-defined]

@@ -3,11 +3,13 @@
 import os
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from pyws._config import LARGEST_SIZE, WorkspaceConfiguration, with_unnamed_scratch
 from pyws._errors import StoreCorruptError
-from pyws._store.dtypes import encode_dtype
+from pyws._store.chunks import chunks_of, stored_order
+from pyws._store.dtypes import decode_dtype, encode_dtype
 from pyws._store.format import HEADER_SIZE, ForeignFileError, NewerFormatError, corrupt, is_new
 from pyws._store.snapshot import Snapshot
 from pyws._store.writer import Writer
@@ -18,6 +20,27 @@ class Checkpoint(NamedTuple):
     arrays: dict[str, NDArray[Any]]
     attrs: dict[str, Any]
     settings: dict[str, Any]  # id, config, capacity and settled; empty for a store that no workspace wrote
+
+    def as_plain_data(self) -> dict[str, Any]:
+        """For pickle. NumPy's own pickles change the byte order, and depend on its private names."""
+        arrays = {}
+        for name, array in self.arrays.items():
+            order, data = stored_order(array), bytearray()
+            for chunk in chunks_of(array, order):
+                data += chunk
+            arrays[name] = encode_dtype(name, array.dtype), array.shape, order, data
+        return {"arrays": arrays, "attrs": self.checked_attrs(), "settings": self.settings}
+
+    @classmethod
+    def from_plain_data(cls, state: dict[str, Any]) -> "Checkpoint":
+        arrays = {
+            name: np.ndarray(shape, decode_dtype(dtype), data, order=order)
+            for name, (dtype, shape, order, data) in state["arrays"].items()
+        }
+        return cls(arrays, state["attrs"], state["settings"])
+
+    def checked_attrs(self) -> dict[str, Any]:
+        return {name: json_value(name, value) for name, value in self.attrs.items()}
 
     def config(self) -> WorkspaceConfiguration | None:
         """A stored temp_file_path only picks the directory, so that loading never touches a file that it names."""
@@ -32,7 +55,7 @@ class Checkpoint(NamedTuple):
 
 def write_checkpoint(path: str, checkpoint: Checkpoint) -> None:
     # What cannot be stored is refused before the file is touched.
-    attrs = {name: json_value(name, value) for name, value in checkpoint.attrs.items()}
+    attrs = checkpoint.checked_attrs()
     for name, array in checkpoint.arrays.items():
         encode_dtype(name, array.dtype)
 

@@ -9,12 +9,16 @@ from numpy.typing import NDArray
 CHUNK = 1 << 20
 
 
-def chunks_of(array: NDArray[Any]) -> Iterator[memoryview]:
-    """The bytes in C order. Each piece is valid until the next."""
+def stored_order(array: NDArray[Any]) -> str:
+    return "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
+
+
+def chunks_of(array: NDArray[Any], order: str) -> Iterator[memoryview]:
+    """Each piece is valid until the next."""
     if not array.nbytes:
         return
     # As plain bytes, padding survives a copy, and dtypes that no buffer can describe pass too.
-    raw = np.asarray(array).view(np.dtype((np.void, array.itemsize)))
+    raw = np.asarray(array.T if order == "F" else array).view(np.dtype((np.void, array.itemsize)))
     if raw.flags.c_contiguous:
         data = raw.reshape(-1).view(np.uint8).data
         for start in range(0, len(data), CHUNK):

@@ -16,7 +16,7 @@ WINDOW = 16 << 20
 _ZEROS = memoryview(bytes(1 << 16))
 
 
-class NoRoomError(OutOfMemoryError, OSError):
+class NoRoomError(OSError, OutOfMemoryError):
     """A full disk, or a full address space, under a store."""
 
 

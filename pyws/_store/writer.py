@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pyws._errors import StoreCorruptError
 from pyws._store.checksum import BLOCK, Checksum
-from pyws._store.chunks import chunks_of
+from pyws._store.chunks import chunks_of, stored_order
 from pyws._store.dtypes import encode_dtype
 from pyws._store.file import File
 from pyws._store.format import Catalogue, Entry, corrupt
@@ -107,8 +107,8 @@ class Writer:
             self.journal.retire(offset, length, self.journal.next_commit)
             raise
 
-    def _write(self, offset: int, array: NDArray[Any], checksum: Checksum) -> None:
-        for chunk in chunks_of(array):
+    def _write(self, offset: int, array: NDArray[Any], checksum: Checksum, order: str = "C") -> None:
+        for chunk in chunks_of(array, order):
             checksum.update(chunk)
             self.journal.file.write(offset, chunk)
             offset += len(chunk)
@@ -127,10 +127,10 @@ class Writer:
 
     def put(self, name: str, array: NDArray[Any], *, appendable: bool = False) -> None:
         dtype = encode_dtype(name, array.dtype)
-        order = "F" if array.flags.f_contiguous and not array.flags.c_contiguous and not appendable else "C"
+        order = "C" if appendable else stored_order(array)
         checksum, size = Checksum(), array.nbytes
         with self._new_extent(size) as offset:
-            self._write(offset, array.T if order == "F" else array, checksum)
+            self._write(offset, array, checksum, order)
         born = self.journal.next_commit
         self._stage(
             name, Entry(dtype, list(array.shape), order, offset, size, size, born, checksum.seed, checksum.value)

@@ -1,0 +1,305 @@
+import io
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+
+import pyws
+from tests.store.contents import contents, contents_at, write
+from tests.support import MIB, descriptor_count, mapping_count
+
+PADDED = np.dtype({"names": ["a", "b"], "formats": ["u1", (">f8", (2, 3))], "offsets": [1, 16], "itemsize": 80})
+ARRAYS = {
+    "0-d": np.array(3.5),
+    "empty": np.empty((2, 0, 2), "i2"),
+    "fortran": np.asfortranarray(np.arange(12).reshape(3, 4)),
+    "strided": np.arange(3_000_000).reshape(2, 3, -1)[::-1, :, ::2],
+    "long rows": np.arange(6_000_000).reshape(2, -1)[:, ::2],
+    "broadcast": np.broadcast_to(np.arange(3), (5, 3)),
+    "big-endian": np.arange(5, dtype=">c16"),
+    "long double": np.arange(3, dtype=np.longdouble),
+    "dates": np.array(["2020-01-01", "NaT"], "M8[15m]"),
+    "durations": np.array([1, 2], ">m8[us]"),
+    "text": np.array(["ä", "long"]),
+    "padded": np.frombuffer(bytes(range(240)), PADDED),
+    "aligned": np.ones(2, np.dtype([("a", "u1"), ("b", [("c", "f8")])], align=True)),
+    "titled": np.ones(2, [(("title", "name"), "f4")]),
+    "no fields": np.zeros(3, []),
+    "metadata": np.ones(2, np.dtype("i1", metadata={"enum": {"red": 1}})),
+}
+
+
+@pytest.mark.parametrize("array", ARRAYS.values(), ids=ARRAYS)
+def test_an_array_round_trips_exactly(path, array):
+    write(path, a=array)
+    with pyws.open(path) as store:
+        store.verify()
+        back = store["a"]
+    assert (repr(back.dtype), back.dtype.metadata, back.shape) == (repr(array.dtype), array.dtype.metadata, array.shape)
+    assert back.view(f"V{back.itemsize}").tobytes() == array.view(f"V{array.itemsize}").tobytes()
+    assert back.flags.f_contiguous or not array.flags.f_contiguous
+    assert back.flags.aligned
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        back.flags.writeable = True
+
+
+@given(
+    array=hnp.arrays(hnp.nested_dtypes(max_leaves=4), hnp.array_shapes(min_dims=0, min_side=0)),
+    name=st.text(st.characters()),
+)
+def test_any_dtype_and_any_name_round_trip(tmp_path, array, name):
+    write(tmp_path / "any.pyws", "w", **{"_" + name: array})
+    assert contents_at(tmp_path / "any.pyws") == ({"_" + name: (array.dtype, array.shape, array.tobytes())}, {})
+
+
+def test_names_are_never_paths(path):
+    names = ["", "../up", "/etc/x", "a\0b", "\ud83d\ude00", "😀", "é", "e\u0301", "x" * 4096]
+    with pyws.open(path, "x") as store:
+        store.update(dict.fromkeys(names, np.ones(1)))
+    assert list(contents_at(path)[0]) == names
+    assert list(path.parent.iterdir()) == [path]
+
+
+def nested(depth):
+    return [nested(depth - 1)] if depth else 0
+
+
+REFUSED = [
+    ("a", np.array([None]), TypeError, "'a'.*object"),
+    ("a", np.zeros(1, [("x", object)]), TypeError, "object"),
+    ("a", np.ma.masked_array([1]), TypeError, "MaskedArray"),
+    (1, np.ones(1), TypeError, "must be a str"),
+    ("x" * 4097, np.ones(1), ValueError, "limit of 4096"),
+]
+if hasattr(np.dtypes, "StringDType"):
+    REFUSED.append(("a", np.array(["x"], "T"), TypeError, "StringDType"))
+
+
+@pytest.mark.parametrize(("name", "array", "error", "cause"), REFUSED, ids=lambda value: str(value)[:20])
+def test_what_cannot_be_stored_is_refused_by_name(path, name, array, error, cause):
+    with pyws.open(path, "x") as store:
+        for put in (store.__setitem__, store.append, pyws.Workspace().arrays.__setitem__):
+            with pytest.raises(error, match=cause):
+                put(name, array)
+        assert len(store) == 0
+
+
+def test_attrs_hold_json_values_and_notice_changes_within_them(path):
+    with pyws.open(path, "x") as store:
+        store.attrs.update(n=np.int32(3), big=2**100, loss=float("inf"), deep=nested(64), history=[], pair=(1, "x"))
+        store.commit()
+        store.attrs["history"].append(np.float32(0.5))
+        for bad in (object(), {1: 2}, np.ones(2), b"x", nested(65)):
+            with pytest.raises((TypeError, ValueError), match="'bad'"):
+                store.attrs["bad"] = bad
+    expected = {"n": 3, "big": 2**100, "loss": float("inf"), "deep": nested(64), "history": [0.5], "pair": [1, "x"]}
+    assert contents_at(path) == ({}, expected)
+
+
+def test_modes(path):
+    with pytest.raises(FileNotFoundError):
+        pyws.open(path)
+    with pytest.raises(ValueError, match="mode"):
+        pyws.open(path, "r+")
+    write(path, "x", a=[1])
+    with pytest.raises(FileExistsError):
+        pyws.open(path, "x")
+    write(path, "a", b=[2])
+    with pyws.open(path) as store:
+        assert (list(store), "c" in store, store.get("c")) == (["a", "b"], False, None)
+        for change in (lambda: store.update(c=[3]), lambda: store.attrs.update(c=3), store.commit, store.popitem):
+            with pytest.raises(io.UnsupportedOperation, match="reading"):
+                change()
+    with pytest.raises(ValueError, match="closed"):
+        store["a"]
+    write(path, "w", c=[3])
+    assert list(contents_at(path)[0]) == ["c"]
+
+
+@pytest.mark.parametrize("mode", ["a", "w"])
+def test_an_exception_rolls_back_and_a_bare_close_commits(path, mode):
+    write(path, a=[1])
+    before = contents_at(path)
+    with pytest.raises(KeyError), pyws.open(path, mode) as store:
+        store["a"] = np.ones(MIB)
+        store.attrs["x"] = 1
+        del store["missing"]
+    assert contents_at(path) == before
+    assert path.stat().st_size < MIB
+    store = pyws.open(path, mode)
+    store["a"] = [2]
+    store.close()
+    store.close()
+    assert pyws.open(path)["a"].tolist() == [2]
+
+
+def test_a_store_that_is_dropped_with_staged_work_says_so(path):
+    store = pyws.open(path, "a")
+    store["a"] = [1]
+    with pytest.warns(RuntimeWarning, match="never committed"):
+        del store
+    write(path, b=[2])
+
+
+def test_w_replaces_a_foreign_file_only_when_it_commits(path):
+    path.write_text("notes")
+    path.chmod(0o600)
+    with pytest.raises(KeyError), pyws.open(path, "w") as store:
+        raise KeyError
+    assert (path.read_text(), list(path.parent.iterdir())) == ("notes", [path])
+    with pyws.open(path, "w") as store:
+        store["a"] = [1]
+        store.commit()
+        store["b"] = [2]
+    assert (list(contents_at(path)[0]), path.stat().st_mode & 0o777) == (["a", "b"], 0o600)
+
+
+def test_bytes_are_taken_at_the_assignment(path):
+    source = np.zeros(3)
+    with pyws.open(path, "x") as store:
+        store["a"] = source
+        source += 1
+    assert not pyws.open(path)["a"].any()
+
+
+def test_a_created_array_is_zero_fills_in_place_and_is_cut_off_at_the_commit(path):
+    for _ in range(3):
+        write(path, made=np.full(10_000, 7))
+    with pyws.open(path, "a") as store:
+        made = store.create("made", (100, 100), int)
+        row = made[0]
+        assert not made.any()
+        made[:] = 1
+        assert store.create("subarray", 2, ("f4", (3,))).shape == (2, 3)
+        assert store.create("empty", (0, 3)).shape == (0, 3)
+        store.commit()
+        row[:] = 2
+        assert (made.sum(), store["made"].sum()) == (10_100, 10_000)
+        with pytest.raises(ValueError, match="negative"):
+            store.create("bad", -1)
+    assert contents_at(path)[0]["made"][2] == np.ones(10_000, int).tobytes()
+
+
+@pytest.mark.parametrize("start", [None, np.asfortranarray(np.ones((2, 3))), np.ones((0, 3)), "created"], ids=str)
+def test_appends_add_up_across_commits_and_reopening(path, start):
+    rng, expected = np.random.default_rng(0), np.empty((0, 3))
+    with pyws.open(path, "x") as store:
+        if isinstance(start, str):
+            expected = store.create("log", (2, 3)).copy()
+        elif start is not None:
+            store["log"] = expected = start
+    for _ in range(4):
+        with pyws.open(path, "a") as store:
+            for count in (0, 1, 30_000, 7):
+                rows = rng.random((3, count)).T
+                store.append("log", rows)
+                expected = np.concatenate([expected, rows])
+                if count:
+                    store.commit()
+    assert contents_at(path)[0]["log"] == (expected.dtype, expected.shape, expected.tobytes())
+
+
+def test_an_append_must_fit(path):
+    with pyws.open(path, "x") as store:
+        store.update(log=np.zeros((1, 2)), scalar=1)
+        store.append("log", [[1, 2]])
+        for name, rows in (("log", np.zeros(2)), ("log", np.zeros((1, 3))), ("log", 1.0), ("scalar", [1])):
+            with pytest.raises(ValueError, match="cannot append"):
+                store.append(name, rows)
+        with pytest.raises(TypeError, match="float32"):
+            store.append("log", np.zeros((1, 2), "f4"))
+        assert store["log"].tolist() == [[0, 0], [1, 2]]
+
+
+def test_appends_write_and_read_in_proportion_to_their_rows(path):
+    def transferred():
+        with open("/proc/self/io") as counters:
+            return sum(int(line.split()[1]) for line in counters if line.startswith(("rchar", "wchar")))
+
+    with pyws.open(path, "x") as store:
+        before = transferred()
+        for _ in range(2000):
+            store.append("log", np.ones((1, 512)))
+        assert transferred() - before < 6 * store["log"].nbytes
+
+
+def test_saving_a_strided_array_takes_little_memory_and_none_of_a_budget(path):
+    array = np.zeros((4000, 4000))[::-1, ::2]
+    pyws.open(path, "x").close()
+    tracemalloc.start()
+    with pyws.Workspace(max_size=1024, policy_spill="FAIL"):
+        write(path, a=array)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10 * MIB
+
+
+def test_a_hundred_thousand_arrays_take_few_mappings_and_descriptors(path):
+    before = mapping_count() + descriptor_count()
+    with pyws.open(path, "x") as store:
+        held = [store.create(f"made{n}", 1, "i4") for n in range(5000)]
+        for n in range(95_000):
+            store[str(n)] = held[0]
+            held += [store[str(n)]] if n % 10 == 0 else []
+    held += pyws.open(path).values()
+    assert len(held) > 100_000
+    assert mapping_count() + descriptor_count() - before < 300
+
+
+def test_a_store_shows_a_table_in_which_names_stay_text(path):
+    with pyws.open(path, "x") as store:
+        store["<script>"] = np.ones((2, 3), "f4")
+        store.attrs["<i>"] = "<b>"
+        html = store._repr_html_()
+    assert "<td>&lt;script&gt;</td><td>float32</td><td>(2, 3)</td>" in html
+    assert "<b>" not in html
+    assert "closed" in repr(store)
+
+
+operations = st.tuples(
+    st.sampled_from(["put", "append", "create", "delete", "hold", "let go", "commit", "rollback", "reopen"]),
+    st.sampled_from("ab"),
+    st.sampled_from([0, 1, 20, 9000]),
+)
+
+
+@given(program=st.lists(operations, min_size=10, max_size=40))
+def test_any_sequence_matches_a_dict_and_held_arrays_never_change(tmp_path_factory, program):
+    path = tmp_path_factory.mktemp("model") / "model.pyws"
+    store, staged, committed, held = pyws.open(path, "x"), {}, {}, []
+    for serial, (operation, name, length) in enumerate(program, 1):
+        rows = np.full(length, serial)
+        if operation == "put":
+            store[name] = staged[name] = rows
+        elif operation == "append":
+            store.append(name, rows)
+            staged[name] = np.concatenate([staged.get(name, rows[:0]), rows])
+        elif operation == "create":
+            made = store.create(name, length, int)
+            made += serial
+            staged[name] = rows
+            held += [(made, rows)] * (serial % 2)
+            del made
+        elif operation == "delete" and name in staged:
+            del store[name], staged[name]
+        elif operation == "hold" and name in staged:
+            held.append((store[name], staged[name]))
+        elif operation == "let go":
+            held.clear()
+        elif operation == "commit":
+            store.commit()
+            committed = dict(staged)
+        elif operation in ("rollback", "reopen"):
+            store.rollback()
+            staged = dict(committed)
+            if operation == "reopen":
+                store.close()
+                store = pyws.open(path, "a")
+        assert all(np.array_equal(*pair) for pair in held)
+        assert contents_at(path)[0] == {k: (v.dtype, v.shape, v.tobytes()) for k, v in committed.items()}
+    assert contents(store)[0] == {k: (v.dtype, v.shape, v.tobytes()) for k, v in staged.items()}
+    store.close()
+    pyws.open(path, "a").close()

@@ -1,0 +1,200 @@
+"""Damaged and hostile files, and the format as docs/format.md gives it."""
+
+import json
+import os
+import pickle
+import shutil
+import struct
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from xxhash import xxh3_64_intdigest
+
+import pyws
+from tests.store.contents import contents_at, write
+from tests.support import MIB, ROOT, native_memory, run_python
+
+FIXTURE = ROOT / "tests/fixtures/workspace-v1.pyws"
+
+
+def catalogue_of(data):
+    slots = [struct.unpack_from("<8s6Q", data, offset) for offset in (0, 4096)]
+    _, _, _, offset, length, _, _ = max(slots, key=lambda slot: slot[2])
+    return json.loads(data[offset : offset + length]), offset, length
+
+
+def forge(path, catalogue, version=1, length=None):
+    """The fixture's data under another catalogue, with checksums that hold."""
+    data = FIXTURE.read_bytes()
+    data += bytes(-len(data) % 64)
+    fields = (b"\x89PYWS\r\n\x1a", version, 9, len(data), length or len(catalogue), xxh3_64_intdigest(catalogue))
+    slot = struct.pack("<8s5Q", *fields)
+    path.write_bytes(slot + struct.pack("<Q", xxh3_64_intdigest(slot)) + data[56:] + catalogue)
+
+
+def test_the_version_1_fixtures_open_whole(path):
+    shutil.copy(FIXTURE, path)
+    for ws in (pyws.load(path), pickle.loads((ROOT / "tests/fixtures/workspace-v1.pickle").read_bytes())):
+        assert (ws.id, ws.config.max_size, ws.stats.capacity) == ("fixture", MIB, 10_432)
+        assert dict(ws.attrs) == {"step": 7, "naïve": [None, 0.5, {"a": True}]}
+        assert {name: (array.dtype, array.tolist()) for name, array in ws.arrays.items()} == {
+            "grid": (np.dtype(">f4"), [[0, 1, 2], [3, 4, 5]]),
+            "people": (np.dtype([("name", "U3"), ("age", "u1")]), [("Zoë", 9)]),
+            "log": (np.dtype("i8"), [1, 2, 3]),
+        }
+        assert ws.arrays["grid"].flags.f_contiguous
+    with pyws.open(path, "a") as store:
+        store.append("log", [4])
+    assert contents_at(path)[0]["log"][1] == (4,)
+
+
+def test_the_documented_checksum_is_the_stored_one(path):
+    array = np.arange(300_000)
+    write(path, a=array)
+    *_, seed, checksum = catalogue_of(path.read_bytes())[0]["arrays"]["a"]
+    data = array.tobytes()
+    assert seed == xxh3_64_intdigest(data[MIB : 2 * MIB], xxh3_64_intdigest(data[:MIB]))
+    assert checksum == xxh3_64_intdigest(data[2 * MIB :], seed)
+
+
+@pytest.fixture(params=[1, 3], ids=["one commit", "three commits"])
+def commits(path, request):
+    states = []
+    for step in range(request.param):
+        with pyws.open(path, "a") as store:
+            store["a"] = np.full(20, step)
+            store.attrs["step"] = step
+        states.append(contents_at(path))
+    return states
+
+
+def outcome(path, commits):
+    try:
+        return commits.index(contents_at(path))
+    except pyws.StoreCorruptError as error:
+        assert path.name in str(error)
+        return "error"
+
+
+def test_a_flipped_bit_in_the_metadata_gives_an_error_or_a_whole_commit(path, commits):
+    data = path.read_bytes()
+    _, offset, length = catalogue_of(data)
+    outcomes = set()
+    with open(path, "r+b", buffering=0) as file:
+        for byte in (*range(56), *range(4096, 4152), *range(offset, offset + length)):
+            for bit in range(8):
+                os.pwrite(file.fileno(), bytes([data[byte] ^ 1 << bit]), byte)
+                outcomes.add((byte >= offset, outcome(path, commits)))
+            os.pwrite(file.fileno(), data[byte : byte + 1], byte)
+    assert outcomes == {(True, "error")} | {(False, index) for index in range(len(commits))[-2:]}
+
+
+def test_a_truncated_file_gives_an_error_or_a_whole_commit(path, commits):
+    data = path.read_bytes()
+    outcomes = []
+    for size in (*range(0, 8192, 13), *range(8192, len(data) + 1)):
+        path.write_bytes(data[:size])
+        outcomes.append(outcome(path, commits))
+    assert (outcomes[0], outcomes[-1]) == ("error", len(commits) - 1)
+
+
+def test_verify_names_the_damaged_arrays_and_append_does_not_bless_them(path):
+    write(path, good=np.ones(5), bad=np.full(5, 0x1122334455667788))
+    path.write_bytes(path.read_bytes().replace(b"\x88\x77\x66", b"\x89\x77\x66", 1))
+    with pyws.open(path, "a") as store:
+        for notice in (store.verify, lambda: store.append("bad", [1])):
+            with pytest.raises(pyws.StoreCorruptError, match="'bad'") as caught:
+                notice()
+            assert "'good'" not in str(caught.value)
+
+
+@pytest.mark.parametrize("data", [b"notes", b"\x93NUMPY" + bytes(9000), bytes(9000), bytes(10)], ids=len)
+def test_a_foreign_file_is_refused_and_left_alone(path, data):
+    path.write_bytes(data)
+    for use in (pyws.open, lambda p: pyws.open(p, "a"), lambda p: pyws.load(p, missing_ok=True), pyws.Workspace().save):
+        with pytest.raises(pyws.StoreCorruptError, match="not a pyws file"):
+            use(path)
+    assert path.read_bytes() == data
+
+
+def test_a_pipe_or_a_directory_is_refused_without_hanging(path):
+    os.mkfifo(path)
+    for mode in "raw":
+        with pytest.raises(pyws.StoreCorruptError, match="regular"):
+            pyws.open(path, mode)
+        with pytest.raises(IsADirectoryError):
+            pyws.open(path.parent, mode)
+
+
+def test_a_newer_version_asks_for_an_upgrade_and_is_not_overwritten_by_save(path):
+    forge(path, b"{}", version=2)
+    for use in (pyws.open, pyws.Workspace().save):
+        with pytest.raises(pyws.StoreCorruptError, match=r"version 2.*upgrade"):
+            use(path)
+
+
+@native_memory
+@pytest.mark.parametrize(
+    ("catalogue", "length", "cause"),
+    [
+        (b"{}", 1 << 40, "over the limit"),
+        (b"[" * 5_000_000, None, "malformed"),
+        (b'{"attrs":{"a":' + b"[" * 65 + b"]" * 65 + b"}}", None, "limit of 64"),
+        (json.dumps({"arrays": {"a": ["<f8", [1] * 65, "C", 8192, 8, 8, 1, 0, 0]}}).encode(), None, "64 dimensions"),
+        (json.dumps({"arrays": {"a" * 5000: ["<f8", [0], "C", 0, 0, 0, 1, 0, 0]}}).encode(), None, "4096 characters"),
+        (
+            json.dumps({"arrays": {"a": ["|O", [1], "C", 8192, 8, 8, 1, 0, 0]}, "end": 8200}).encode(),
+            None,
+            "not a dtype",
+        ),
+    ],
+    ids=["size", "brackets", "nesting", "dimensions", "name", "pointers"],
+)
+def test_a_file_beyond_a_limit_is_refused_under_a_memory_cap(path, catalogue, length, cause):
+    forge(path, catalogue, length=length)
+    code = "pyws.open; limit(resource.RLIMIT_AS, status_bytes('VmSize') + 64 * MIB); pyws.load(sys.argv[1])"
+    last_line = run_python(code, path, status=1).stderr.splitlines()[-1]
+    assert last_line.startswith("pyws.StoreCorruptError")
+    assert cause in last_line
+
+
+json_values = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.floats()
+    | st.integers(-2, 9000)
+    | st.sampled_from([2**31, 2**62, 2**64, "", "|V0", "<U99", "<i3", "F"]),
+    lambda inner: (
+        st.lists(inner, max_size=4)
+        | st.dictionaries(st.sampled_from(["fields", "base", "shape", "metadata", "itemsize", "aligned"]), inner)
+    ),
+    max_leaves=6,
+)
+
+
+def places(node):
+    for key in list(node) if isinstance(node, dict) else range(len(node)):
+        yield node, key
+        if isinstance(node[key], dict | list):
+            yield from places(node[key])
+
+
+@settings(max_examples=1000)
+@given(place=st.integers(0, 200), value=json_values, delete=st.sampled_from([False] * 4 + [True]))
+def test_a_fuzzed_catalogue_gives_a_named_error_or_arrays_within_the_file(tmp_path, place, value, delete):
+    catalogue, path = catalogue_of(FIXTURE.read_bytes())[0], tmp_path / "fuzzed.pyws"
+    candidates = list(places(catalogue))
+    node, key = candidates[place % len(candidates)]
+    node.pop(key) if delete else node.__setitem__(key, value)
+    path.unlink(missing_ok=True)
+    forge(path, json.dumps(catalogue).encode())
+    try:
+        arrays = pyws.load(path).arrays.values()
+        assert sum(len(array.tobytes()) for array in arrays if array.nbytes) < 3 * path.stat().st_size
+        assert not any(array.dtype.hasobject for array in arrays)
+        with pyws.open(path, "a") as store:
+            store.verify()
+    except pyws.StoreCorruptError as error:
+        assert path.name in str(error)

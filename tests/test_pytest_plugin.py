@@ -1,0 +1,28 @@
+def test_the_fixture_fails_a_test_over_its_budget_or_leaking_and_names_the_lines(pytester):
+    pytester.makepyfile("""
+        import numpy as np
+
+        cache = []
+
+        def test_within(array_budget):
+            with array_budget("1MiB"):
+                for _ in range(10):
+                    np.zeros(100_000)
+
+        def test_over(array_budget):
+            with array_budget("1MiB"):
+                np.zeros(200_000)
+
+        def test_leaks(array_budget):
+            with array_budget():
+                cache.append(np.zeros(10))
+
+        def test_may_keep(array_budget):
+            with array_budget("1MiB", leak=None):
+                cache.append(np.zeros(10))
+    """)
+    result = pytester.runpytest_subprocess()
+    result.assert_outcomes(passed=2, failed=2)
+    result.stdout.fnmatch_lines(
+        ["1.5 MiB * budget of 1.0 MiB:", "*.py:12 *np.zeros(200_000)", "80 B * leaked*", "*.py:16 *"]
+    )

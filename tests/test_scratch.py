@@ -1,0 +1,101 @@
+import os
+
+import numpy as np
+import pytest
+
+import pyws
+from tests.support import MIB, descriptor_count, filled, native_memory, run_python, start_python
+
+
+def in_file(path, **fields):
+    return pyws.Workspace(policy_location="MMAP", temp_file_path=path, **fields)
+
+
+@native_memory
+def test_four_gibibytes_of_temporaries_fit_under_a_data_limit_only_in_a_file(tmp_path):
+    code = """
+        limit(resource.RLIMIT_DATA, 512 * MIB)
+        def compute():
+            a = np.full(GIB // 8, 2.0)
+            b, c, d = a + 1, a * 4, a - 1
+            return np.dot(b, c) + d.sum()
+        try:
+            compute()
+        except MemoryError:
+            with pyws.workspace(policy_location="MMAP", temp_file_path=sys.argv[1]) as ws:
+                print(compute() / (GIB // 8), ws.stats.peak_bytes // GIB)
+    """
+    assert run_python(code, tmp_path).stdout.split() == ["25.0", "4"]
+
+
+def test_a_kill_leaves_no_unnamed_scratch_and_named_scratch_is_taken_over(tmp_path):
+    code = """
+        kept = [pyws.Workspace(policy_location="MMAP", temp_file_path=path) for path in sys.argv[1:]]
+        arrays = [ws(np.ones)(MIB) for ws in kept]
+        print(flush=True)
+        input()
+    """
+    named = tmp_path / "named"
+    with start_python(code, tmp_path, named) as process:
+        process.stdout.readline()
+        with pytest.raises(pyws.StoreLockedError, match="named"):
+            in_file(named)
+        process.kill()
+    assert list(tmp_path.iterdir()) == [named]
+    assert not in_file(named).zeros(MIB).any()
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_named_scratch_holds_the_arrays_and_goes_with_its_workspace(path):
+    path.touch()
+    descriptors = descriptor_count()
+    ws = in_file(path)
+    array = ws(filled)(MIB, 0xA5)
+    assert b"\xa5" * MIB in path.read_bytes()
+    ws.destroy()
+    assert (path.exists(), set(array)) == (False, {0xA5})
+    del ws, array
+    assert descriptor_count() == descriptors
+
+
+def test_named_scratch_is_removed_at_exit_but_not_by_a_forked_child(path):
+    code = """
+        ws = pyws.workspace(policy_location="MMAP", temp_file_path=sys.argv[1])
+        if os.fork():
+            os.wait()
+            assert os.path.exists(sys.argv[1])
+    """
+    run_python(code, path)
+    assert not path.exists()
+
+
+def test_any_other_file_is_refused_and_left_as_it_was(path):
+    path.write_text("thesis")
+    for unusable in (path, path / "below", path.parent / "missing/file", f"{path.parent}/missing/", os.devnull):
+        with pytest.raises(pyws.ConfigurationError, match="temp_file_path"):
+            in_file(unusable)
+    assert (path.read_text(), list(path.parent.iterdir())) == ("thesis", [path])
+
+
+def test_disk_space_is_reserved_before_it_is_handed_out_and_again_after_a_trim(path):
+    ws = in_file(path)
+    for _ in range(2):
+        array, pin = ws.empty(32 * MIB, np.uint8), ws.empty(MIB, np.uint8)
+        assert path.stat().st_blocks * 512 >= 33 * MIB
+        del array
+        ws.trim()
+        assert path.stat().st_blocks * 512 < 2 * pin.nbytes
+
+
+def test_a_file_that_cannot_grow_is_a_memory_error_that_names_the_place(tmp_path):
+    code = """
+        limit(resource.RLIMIT_FSIZE, 16 * MIB)
+        ws = pyws.workspace(policy_location="MMAP", temp_file_path=sys.argv[1])
+        try:
+            with ws:
+                np.ones(4 * MIB)
+        except MemoryError as error:
+            print(error.__notes__)
+        assert ws(np.ones)(MIB).sum() == MIB
+    """
+    assert str(tmp_path) in run_python(code, tmp_path).stdout
