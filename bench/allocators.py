@@ -6,6 +6,7 @@ import math
 import sys
 from statistics import geometric_mean
 
+from allocations import scope_for
 from awkward import AWKWARD
 from harness import MIB, in_rounds, machine, print_table, race, serve_child, take_turns
 from library_calls import LIBRARY_CALLS
@@ -14,20 +15,24 @@ from workloads import HEAVY, NEUTRAL
 
 GROUPS = {"heavy": HEAVY, "neutral": NEUTRAL, "awkward": AWKWARD, "libraries": LIBRARY_CALLS}
 WORKLOADS = HEAVY | NEUTRAL | AWKWARD | LIBRARY_CALLS
-WORKSPACES = {"pyws": {}, "pyws MMAP": {"policy_location": "MMAP"}}
+WORKSPACES = {"pyws": "RAM", "pyws MMAP": "MMAP", "pyws, no reuse": "no reuse"}
 PRELOADS = {"tcmalloc": "tcmalloc_minimal", "mimalloc": "mimalloc", "jemalloc": "jemalloc"}
 TUNABLES = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184:glibc.malloc.hugetlb=1"
 PEERS = (*PRELOADS, "tuned glibc")
-CONTENDERS = ("stock", *WORKSPACES, *PEERS, "out=")
+CONTENDERS = ("stock", "pyws", "pyws MMAP", *PEERS, "out=")
 
 
 def measure(workload, contender):
     step = (OUT_FORMS if contender == "out=" else WORKLOADS)[workload]()
-    if contender in WORKSPACES:
-        import pyws
+    if contender not in WORKSPACES:
+        return take_turns(step)
+    ws = scope_for(WORKSPACES[contender])
 
-        step = pyws.workspace("bench", **WORKSPACES[contender])(step)
-    return take_turns(step)
+    def step_in_scope():
+        with ws:
+            return step()
+
+    return take_turns(step_in_scope)
 
 
 def environment(contender):

@@ -83,7 +83,7 @@ class _Service:
     def workspace(self) -> Workspace:
         ident = threading.get_ident()
         if ident not in self._by_thread:
-            self._by_thread[ident] = Workspace(self._config, id=threading.current_thread().name)
+            self._by_thread[ident] = Workspace(self._config, id=f"Dask thread {len(self._by_thread)}")
         return self._by_thread[ident]
 
     def _is_pressed(self) -> bool:

@@ -57,7 +57,7 @@ class _Lease:
 class CudaPool:
     def __init__(self, device: CudaDevice, pool: Pool, config: WorkspaceConfiguration) -> None:
         self._device, self._cuda, self._pool, self._config = device, device.cupy.cuda, pool, config
-        self._lanes: dict[tuple[int, int], _Lane] = {}
+        self._lanes: dict[tuple[int, int, int], _Lane] = {}
         self._segments: dict[int, _Segment] = {}
         self._lock = threading.Lock()
         self._freed: collections.deque[tuple[_Lane, int]] = collections.deque()  # a finaliser must not wait for a lock
@@ -122,17 +122,19 @@ class CudaPool:
             lane, address = self._freed.popleft()
             lane.ranges.free(address)
 
-    def _lane(self) -> _Lane:
+    def _lane(self, size_class: int) -> _Lane:
         stream = self._cuda.get_current_stream()
         per_thread = stream.ptr == self._cuda.runtime.streamPerThread  # one handle, but a stream for each thread
-        key = stream.ptr, _thread.state.number if per_thread else 0
+        key = stream.ptr, _thread.state.number if per_thread else 0, size_class
         if key not in self._lanes:
             self._lanes[key] = _Lane(stream, isinstance(stream, self._cuda.Stream) and not per_thread)
         return self._lanes[key]
 
     def _place(self, size: int) -> tuple[_Lane, int]:
         self._collect()
-        lane, is_ring = self._lane(), _sizing.is_ring(self._config)
+        is_ring = _sizing.is_ring(self._config)
+        # Below 1 MiB, below 16 MiB and so on: a small survivor must not split the segment of a large temporary.
+        lane = self._lane(0 if is_ring else max(size.bit_length() - 17, 0) // 4)
         found = lane.ranges.allocate(size, lane.cursor)
         ring_room = self._pool.capacity - self.held_bytes if is_ring else 0
         if found is None and is_ring and ring_room < size:
@@ -160,7 +162,7 @@ class CudaPool:
         memory = None
         for start in self._unused():
             segment = self._segments[start]
-            if segment.memory.size >= size and segment.lane.can_be_asked and segment.lane.stream.done:
+            if size <= segment.memory.size <= 2 * size and segment.lane.can_be_asked and segment.lane.stream.done:
                 memory = self._remove(start)
                 break
         if memory is None:

@@ -1,0 +1,76 @@
+# Each target makes the environment that it needs, in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+CONDA ?= micromamba
+NATIVE := $(wildcard pyws/*.pyx pyws/*.pxd) setup.py pyproject.toml
+
+.PHONY: demo test lint bench bench-all gates gpu suites suites-slice soak sanitize oldest newest free-threaded clean
+
+demo: .venv/built
+	$(BIN)/python examples/demo.py
+
+test: .venv/with-test
+	$(BIN)/python -m pytest -q
+
+lint: .venv/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint pyws
+	$(BIN)/mypy
+
+bench: .venv/with-bench
+	$(BIN)/python bench/allocators.py --chart docs/speed.svg
+
+bench-all: bench
+	for name in allocations store tracing dask_cluster cuda; do $(BIN)/python bench/$$name.py || exit; done
+
+# GATES=--benchmark-compare compares with the last run. GATES=--no-reuse shows the gates failing.
+gates: .venv/with-test
+	$(BIN)/python -m pytest -q bench --benchmark-autosave --benchmark-columns=median,iqr,ops $(GATES)
+
+# CUDA=12 or CUDA=13, to match the driver.
+CUDA ?= 12
+gpu: .venv/with-test .venv/with-cuda$(CUDA)
+	$(BIN)/python -m pytest -q tests/devices
+	$(BIN)/python bench/cuda.py
+
+suites: .venv/with-suites
+	$(BIN)/python checks/other_suites.py
+
+suites-slice: .venv/with-suites
+	$(BIN)/python checks/other_suites.py --slice
+
+soak: .venv/built
+	$(BIN)/python checks/soak.py
+
+sanitize:
+	checks/test_elsewhere.sh --sanitize $(PYTHON)
+
+oldest: build/python-3.11
+	checks/test_elsewhere.sh $(CURDIR)/$</bin/python 'numpy==1.26.*'
+
+newest: build/python-3.14
+	checks/test_elsewhere.sh $(CURDIR)/$</bin/python
+
+free-threaded: build/python-free-threaded
+	checks/test_elsewhere.sh $(CURDIR)/$</bin/python
+
+clean:
+	rm -rf .venv build dist pyws/*.so *.egg-info
+
+.venv/built: $(NATIVE)
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+# The extra's requirements alone, so that the extensions are not compiled again.
+.venv/with-%: .venv/built
+	$(BIN)/python -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["project"]["optional-dependencies"]["$*"], sep="\n")' < pyproject.toml > $@.txt
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --requirement $@.txt
+	touch $@
+
+build/python-free-threaded:
+	$(CONDA) create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge python-freethreading
+
+build/python-3.%:
+	$(CONDA) create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge python=3.$*

@@ -1,0 +1,84 @@
+"""Runs NumPy's and SciPy's installed tests with every test in a scope, and compares with the run without pyws."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+CORE = "numpy._core" if int(np.__version__.split(".")[0]) >= 2 else "numpy.core"
+SCIPY = [f"scipy.{part}" for part in ("cluster", "fft", "integrate", "interpolate", "linalg", "ndimage", "signal")]
+SCIPY += ["scipy.sparse.csgraph", "scipy.spatial"]
+# Each suite's packages, and its modes.
+FULL = {
+    "NumPy": (["numpy"], ["RAM", "POISON"]),
+    "NumPy's core": ([CORE], ["MMAP"]),
+    "SciPy": (SCIPY, ["RAM", "POISON"]),
+}
+SLICE = {
+    "a slice": (
+        [f"{CORE}.tests.test_numeric", f"{CORE}.tests.test_indexing", "numpy.lib.tests.test_io", "scipy.cluster"],
+        ["RAM", "POISON", "MMAP"],
+    )
+}
+EXPECTED = {}  # the end of a test's name: why it cannot pass in a scope
+
+
+def run(packages, mode, directory):
+    place = Path(tempfile.mkdtemp(dir=directory))
+    options = ["-p", "suite_plugin", f"--pyws-mode={mode}", f"--pyws-outcomes={place / 'outcomes.json'}"]
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "not slow", "--continue-on-collection-errors", *options]
+    env = os.environ | {
+        "PYTHONPATH": str(Path(__file__).parent.resolve()),
+        "OPENBLAS_NUM_THREADS": "1",
+        "PYTHONHASHSEED": "0",
+    }
+    with open(place / "log", "w") as log:
+        subprocess.run([*command, "--pyargs", *packages], cwd=place, env=env, stdout=log, stderr=log)
+    if not (place / "outcomes.json").exists():
+        sys.exit(f"{packages} in mode {mode} did not finish: see {place / 'log'}")
+    return json.loads((place / "outcomes.json").read_text()) | {"log": place / "log"}
+
+
+def compare(title, plain, ours):
+    passed = {test for test, outcome in ours["outcomes"].items() if outcome == "passed"}
+    failed = [test for test, outcome in ours["outcomes"].items() if outcome == "failed"]
+    new = [test for test in failed if plain["outcomes"].get(test) != "failed"]
+    unexpected = [test for test in new if not test.endswith(tuple(EXPECTED))]
+    print(
+        f"{title}: {len(passed):,} passed with {ours['allocations']:,} allocations; {len(failed) - len(new)} fail "
+        f"without pyws too, {len(new) - len(unexpected)} as expected, {len(unexpected)} otherwise. See {ours['log']}",
+        *unexpected,
+        sep="\n  ",
+        flush=True,
+    )
+    return bool(passed and ours["allocations"] and not unexpected)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--slice", action="store_true", help="a minute's worth")
+    parser.add_argument("--jobs", type=int, default=2)
+    options = parser.parse_args()
+    suites, directory = SLICE if options.slice else FULL, tempfile.mkdtemp(prefix="pyws-suites-")
+    with ThreadPoolExecutor(options.jobs) as executor:
+        runs = {
+            (name, mode): executor.submit(run, packages, mode, directory)
+            for name, (packages, modes) in suites.items()
+            for mode in ("plain", *modes)
+        }
+        verdicts = [
+            compare(f"{name} in {mode}", runs[name, "plain"].result(), future.result())
+            for (name, mode), future in runs.items()
+            if mode != "plain"
+        ]
+    sys.exit(not all(verdicts))
+
+
+if __name__ == "__main__":
+    main()
