@@ -18,8 +18,6 @@ from pyws._backing cimport (
 )
 from pyws._budget cimport (
     budget_admits,
-    budget_charge,
-    budget_fits,
     budget_spill,
     budget_stretch,
 )
@@ -105,6 +103,7 @@ cdef void set_up(PoolState* pool, bint is_ring, size_t max_size, int node) noexc
 
 cdef void release_slab(PoolState* pool, Block* slab) noexcept nogil:
     slab_unlink(&pool.slabs, slab)
+    pool.last_slab_key = 0
     table_pop(&pool.blocks, slab_key(slab.address))
     zone_release(&pool.zones[<int>TINY], slab, pool.retired)
 
@@ -300,43 +299,21 @@ cdef void* allocate(PoolState* pool, size_t request, bint zeroed, Span* dirty) n
     return <void*>address
 
 
-cdef inline void* allocate_tiny(PoolState* pool, size_t request) noexcept nogil:
-    """The short path, with the lock held. NULL means only that the request must take the long one."""
-    if request - 1 >= LARGEST_TINY or debug_mode != DISABLED:
-        return NULL
-    cdef size_t size = round_up(request, ALIGNMENT)
-    cdef Block* slab = pool.slabs.open[size // ALIGNMENT]
-    if unlikely(not slab or not budget_fits(&pool.budget, size) or pool.retired or decay_tick(&pool.decay, 0)):
-        return NULL
-    budget_charge(&pool.budget, size)
-    cdef size_t address = slab_take(&pool.slabs, slab)
-    permit(address, size)
-    return <void*>address
-
-
-cdef void* pool_malloc(void* state, size_t size) noexcept nogil:
-    cdef PoolState* pool = <PoolState*>state
+cdef void* pool_malloc(PoolState* pool, size_t size) noexcept nogil:
     cdef Span dirty
     acquire(&pool.lock)
-    cdef void* data = allocate_tiny(pool, size)
-    if not data:
-        data = allocate(pool, size, False, &dirty)
+    cdef void* data = allocate(pool, size, False, &dirty)
     release(&pool.lock)
     if unlikely(debug_mode == POISON) and data:
         memset(data, POISON_BYTE, size)
     return data
 
 
-cdef void* pool_calloc(void* state, size_t count, size_t item_size) noexcept nogil:
-    cdef PoolState* pool = <PoolState*>state
+cdef void* pool_calloc(PoolState* pool, size_t count, size_t item_size) noexcept nogil:
     cdef size_t size = count * item_size if item_size <= 1 or count < LARGEST_REQUEST // item_size else LARGEST_REQUEST
     cdef Span dirty
     acquire(&pool.lock)
-    cdef void* data = allocate_tiny(pool, size)
-    if data:
-        release(&pool.lock)
-        return memset(data, 0, size)
-    data = allocate(pool, size, True, &dirty)
+    cdef void* data = allocate(pool, size, True, &dirty)
     release(&pool.lock)
     cdef size_t stale = excess(min(dirty.stop, <size_t>data + size), dirty.start) if data else 0
     cdef void* thread = PyEval_SaveThread() if stale >= CLEAR_WITHOUT_GIL_FROM else NULL
@@ -405,8 +382,7 @@ cdef inline void deallocate(PoolState* pool, size_t address, size_t size_hint) n
         free(<void*>address)
 
 
-cdef void pool_free(void* state, void* data, size_t size_hint) noexcept nogil:
-    cdef PoolState* pool = <PoolState*>state
+cdef void pool_free(PoolState* pool, void* data, size_t size_hint) noexcept nogil:
     acquire(&pool.lock)
     deallocate(pool, <size_t>data, size_hint)
     if unlikely(pool.retired) and not pool.blocks.count:
@@ -468,8 +444,7 @@ cdef void* reallocate(PoolState* pool, void* data, size_t request) noexcept nogi
     return moved
 
 
-cdef void* pool_realloc(void* state, void* data, size_t size) noexcept nogil:
-    cdef PoolState* pool = <PoolState*>state
+cdef void* pool_realloc(PoolState* pool, void* data, size_t size) noexcept nogil:
     if not data:
         return pool_malloc(pool, size)
     acquire(&pool.lock)

@@ -3,14 +3,14 @@
 cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject
-from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
+from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer, PyCapsule_New
 from cpython.ref cimport Py_INCREF, Py_XDECREF
 from libc.stdint cimport uint8_t
 from libc.stdlib cimport calloc, free
-from libc.string cimport strcpy
+from libc.string cimport memset, strcpy
 
-from pyws cimport _capture
-from pyws._allocator cimport pool_calloc, pool_free, pool_malloc, pool_realloc
+from pyws cimport _allocator, _capture
+from pyws._allocator cimport PoolState, give_tiny, pool_calloc, pool_free, pool_malloc, pool_realloc, take_tiny
 from pyws._compiler cimport unlikely
 
 
@@ -33,14 +33,14 @@ cdef extern from "numpy/arrayobject.h":
 
 cnp.import_array()
 
-cdef const char* CAPSULE_NAME = "mem_handler"
+cdef const char* CAPSULE_NAME = PyCapsule_GetName(<object>PyDataMem_DefaultHandler)
 
 
 cdef inline PyDataMem_Handler* unwrap(PyObject* capsule) except NULL:
     return <PyDataMem_Handler*>PyCapsule_GetPointer(<object>capsule, CAPSULE_NAME)
 
 
-cdef inline void* noted(void* data, size_t size, void* pool) noexcept:
+cdef void* noted(void* data, size_t size, void* pool) noexcept:
     if unlikely(_capture.listening) and data:
         _capture.note_allocation(<size_t>data, size, <Pool>pool if pool else None)
     return data
@@ -59,21 +59,38 @@ cdef inline void* noted_move(void* old, void* data, size_t size, void* pool) noe
 
 # A workspace's handler. NumPy holds the GIL in all calls but realloc.
 
+cdef inline PoolState* state_of(void* pool) noexcept:
+    return &(<Pool>pool).state
+
+
+cdef inline bint is_watched() noexcept:
+    return unlikely(_capture.listening | _allocator.debug_mode)
+
+
 cdef void* on_malloc(void* pool, size_t size) noexcept:
-    return noted(pool_malloc(&(<Pool>pool).state, size), size, pool)
+    if is_watched():
+        return noted(pool_malloc(state_of(pool), size), size, pool)
+    cdef void* data = take_tiny(state_of(pool), size)
+    return data if data else pool_malloc(state_of(pool), size)
 
 
 cdef void* on_calloc(void* pool, size_t count, size_t item_size) noexcept:
-    return noted(pool_calloc(&(<Pool>pool).state, count, item_size), count * item_size, pool)
+    cdef void* data = take_tiny(state_of(pool), count) if item_size == 1 and not is_watched() else NULL
+    if data:
+        return memset(data, 0, count)
+    return noted(pool_calloc(state_of(pool), count, item_size), count * item_size, pool)
 
 
 cdef void* on_realloc(void* pool, void* data, size_t size) noexcept with gil:
-    return noted_move(data, pool_realloc(&(<Pool>pool).state, data, size), size, pool)
+    return noted_move(data, pool_realloc(state_of(pool), data, size), size, pool)
 
 
 cdef void on_free(void* pool, void* data, size_t size) noexcept:
-    note_free(data)
-    pool_free(&(<Pool>pool).state, data, size)
+    if is_watched():
+        note_free(data)
+    elif give_tiny(state_of(pool), <size_t>data):
+        return
+    pool_free(state_of(pool), data, size)
 
 
 cdef void drop_handler(object capsule) noexcept:

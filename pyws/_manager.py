@@ -9,7 +9,7 @@ from pyws._arrays import current, scope_out
 from pyws._config import DebugMode, WorkspaceConfiguration
 from pyws._errors import ConfigurationError, ScopeError
 from pyws._registry import DEFAULT_ID
-from pyws._scope import ScopeOut
+from pyws._scope import ScopeOut, look_up
 from pyws._stats import format_stats, text_table
 from pyws._workspace import Function, Workspace, check_id, new_id, resolve_config, run_in_scope
 
@@ -21,16 +21,18 @@ def workspace(
 
     A configuration that disagrees with the existing one is an error. `replace=True` destroys that one and starts anew.
     """
-    existing: Workspace | None = _registry.find(id if type(id) is str else check_id(id))
+    existing: Workspace | None = look_up(_registry.thread.workspaces, id)
+    if existing is not None and config is None and not fields and not replace:
+        return existing
+    existing = _registry.find(check_id(id))
     if existing is not None:
         if not replace:
-            conflict = (config is not None or fields) and _conflict(existing, config, fields)
-            if not conflict:
-                return existing._looked_up()
-            raise ConfigurationError(
-                f"workspace {id!r} exists already with {conflict}; "
-                "use another id, or pyws.workspace(..., replace=True) to start afresh"
-            )
+            if conflict := _conflict(existing, config, fields):
+                raise ConfigurationError(
+                    f"workspace {id!r} exists already with {conflict}; "
+                    "use another id, or pyws.workspace(..., replace=True) to start afresh"
+                )
+            return existing
         _check_replaceable(existing)
         _config_from(config, fields)
         existing.destroy()

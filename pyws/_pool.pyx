@@ -52,8 +52,9 @@ cdef class Pool:
     def set_limits(self, size_t capacity, size_t ceiling, double headroom, bint fails):
         cdef Budget* budget = &self.state.budget
         acquire(&self.state.lock)
-        budget.capacity, budget.ceiling = max(capacity, budget.live), ceiling
-        budget.headroom, budget.fails = headroom, fails
+        if not self.state.retired:
+            budget.capacity, budget.ceiling = max(capacity, budget.live), ceiling
+            budget.headroom, budget.fails = headroom, fails
         release(&self.state.lock)
 
     def trim(self):
@@ -64,7 +65,7 @@ cdef class Pool:
     def retire(self):
         """From now on requests go to the heap, and each page goes back when its last array dies."""
         acquire(&self.state.lock)
-        self.state.retired = True
+        self.state.retired, self.state.budget.capacity, self.state.last_slab_key = True, 0, 0
         trim(&self.state)
         release(&self.state.lock)
 

@@ -10,17 +10,21 @@ DEFAULT_ID = "DefaultWorkspace"
 default_config = WorkspaceConfiguration(policy_spill=SpillPolicy.REALLOCATE)
 
 
-class _Workspaces(dict[str, Any]):
+class _ThreadEnd:
+    def __init__(self, workspaces: dict[str, Any]) -> None:
+        self._workspaces = workspaces
+
     def __del__(self) -> None:
-        # The thread has ended. A workspace that someone still holds stays usable, but keeps no idle memory.
-        for workspace in self.values():
+        # A workspace that someone still holds stays usable, but keeps no idle memory.
+        for workspace in self._workspaces.values():
             if not workspace._open_scopes:
                 workspace.trim()
 
 
 class _PerThread(threading.local):
     def __init__(self) -> None:
-        self.workspaces = _Workspaces()
+        self.workspaces: dict[str, Any] = {}
+        self.end = _ThreadEnd(self.workspaces)
         self.device_id: int | None = None  # until the thread chooses one, nothing is pinned or bound
 
 

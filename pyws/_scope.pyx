@@ -297,6 +297,16 @@ cdef class Scoped(Scoping):
         self.leave(kind is GeneratorExit, error)
 
 
+def look_up(dict workspaces, id):
+    """The workspace of that id, ready for a `with`, or None. A loop may call this for each scope."""
+    cdef Scoped workspace = workspaces.get(id) if type(id) is str else None
+    if workspace is None or workspace._pool.state.retired:
+        return None
+    if workspace.may_await_with:
+        workspace.take_awaiting()
+    return workspace
+
+
 cdef void retire(Pool pool) noexcept:
     pool.retire()
     if _capture.listening:

@@ -40,7 +40,7 @@ def new_id() -> str:
 def check_id(id: object) -> str:
     if not isinstance(id, str):
         raise ConfigurationError(f"a workspace id must be a str, not {type(id).__name__}")
-    return str(id)
+    return str.__str__(id)
 
 
 def resolve_config(config: WorkspaceConfiguration | None, fields: dict[str, Any]) -> WorkspaceConfiguration:

@@ -113,17 +113,24 @@ class _Service:
 _served: dict[Any, _Service] = {}  # several workers can share a process
 
 
+class _ScopedTask:
+    """The scope lies inside Dask's handling of errors, so that its note on a MemoryError reaches the client."""
+
+    def __init__(self, task: Any, service: _Service) -> None:
+        self._task, self._service = task, service
+
+    def __call__(self, *args: Any) -> Any:
+        with self._service.workspace():
+            return self._task(*args)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._task, name)
+
+
 def _in_workspace(run_task: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(run_task)
     def run(task: Any, data: Any, execution_state: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         service = _served.get(execution_state["worker"])
-        if service is None:
-            return run_task(task, data, execution_state, *args, **kwargs)
-        with service.workspace() as workspace:
-            outcome = run_task(task, data, execution_state, *args, **kwargs)
-            error = outcome.get("actual_exception")  # Dask catches it before it can leave the scope
-            if isinstance(error, MemoryError) and workspace._pool.refusal["count"]:
-                workspace._explain(error)
-            return outcome
+        return run_task(_ScopedTask(task, service) if service else task, data, execution_state, *args, **kwargs)
 
     return run
