@@ -13,7 +13,7 @@ class ScopeError(WorkspaceError, RuntimeError):
     """A scope was opened, closed or destroyed at the wrong time."""
 
 
-class OutOfMemoryError(WorkspaceError, MemoryError):
+class OutOfMemoryError(MemoryError, WorkspaceError):  # in this order, or MemoryError.__new__ refuses to unpickle it
     """A budget, the address space or a disk has run out."""
 
 

@@ -27,7 +27,6 @@ cdef extern from "numpy/arrayobject.h":
         uint8_t version
         PyDataMemAllocator allocator
 
-    object PyDataMem_SetHandler(object handler)
     PyObject* PyDataMem_DefaultHandler
     PyObject* PyArray_HANDLER(cnp.ndarray array)
 
@@ -109,11 +108,6 @@ cdef object new_handler(Pool pool):
     handler.allocator = PyDataMemAllocator(<void*>pool, on_malloc, on_calloc, on_realloc, on_free)
     Py_INCREF(pool)
     return PyCapsule_New(handler, CAPSULE_NAME, drop_handler)
-
-
-cdef object swap_handler(object handler):
-    """Set the calling context's handler, and return the one before."""
-    return PyDataMem_SetHandler(handler)
 
 
 def default_handler():

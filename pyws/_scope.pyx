@@ -8,9 +8,21 @@ from libc.stdint cimport uint64_t
 
 from pyws cimport _allocator, _capture
 from pyws._compiler cimport FREE_THREADED
-from pyws._hook cimport new_handler, swap_handler
+from pyws._hook cimport new_handler
 from pyws._pool cimport Pool
-from pyws._stack cimport Scope, is_new_context, set_top, skip_abandoned, top
+from pyws._stack cimport (
+    Scope,
+    is_new_context,
+    is_open_here,
+    last_set,
+    running_context,
+    set_top,
+    skip_abandoned,
+    swap_handler,
+    top,
+)
+
+from weakref import ref
 
 from numpy import seterr
 
@@ -20,8 +32,6 @@ from pyws._hook import default_handler
 
 cdef extern from "Python.h":
     """
-    #define pyws_context() (PyThreadState_Get()->context)
-
     static size_t pyws_resumable_frame(void) {
         PyFrameObject *frame = PyEval_GetFrame();
         if (!frame) return 0;
@@ -31,18 +41,12 @@ cdef extern from "Python.h":
         return resumable ? (size_t)frame : 0;
     }
     """
-    PyObject* running_context "pyws_context"()
     size_t resumable_frame "pyws_resumable_frame"()
 
 cdef enum:
     SPILLING_CYCLES_TO_WARN = 5
 
 cdef object HEAP = default_handler()
-
-
-cdef inline bint is_open_here(Scope scope):
-    """False for the scopes that a copied context inherited."""
-    return <PyObject*>scope.context == running_context()
 
 
 cdef int pop_abandoned() except -1:
@@ -212,7 +216,10 @@ cdef class Scoped(Scoping):
             raise ScopeError(f"workspace {self._pool.id!r} was destroyed; get a new one from pyws.workspace()")
         cdef bint bypassed = _allocator.debug_mode == _allocator.BYPASS_EVERYTHING
         on_close = self._on_open() if self._calls_on_open and not bypassed else None
-        cdef Scope scope = self.push(self, not bypassed), outer = scope.outer
+        cdef Scope scope = None if bypassed else self.reopen()
+        if scope is None:
+            scope = self.push(self, not bypassed)
+        cdef Scope outer = scope.outer
         while outer is not None and not (outer.workspace is self and outer.is_cycle and is_open_here(outer)):
             outer = outer.outer
         scope.is_cycle, scope.on_close = outer is None and not bypassed, on_close
@@ -223,10 +230,35 @@ cdef class Scoped(Scoping):
             self._pool.begin_cycle()
         return scope
 
+    cdef Scope reopen(self):
+        """The scope that the last cycle parked in this context, if there is one."""
+        cdef Scope scope = last_set()
+        if scope is None or scope.pool_serial != self._pool.serial or scope.context is not None or scope.abandoned:
+            return None
+        if scope.thread != <unsigned long>PyThread_get_thread_ident() or resumable_frame():
+            return None
+        outer_handler = swap_handler(self.handler)
+        if outer_handler is self.handler:  # this context inherited the scope, and needs one of its own inside it
+            return None
+        scope.workspace, scope.context, scope.outer_handler = self, <object>running_context(), outer_handler
+        scope.serial = scope.awaits_with = 0
+        return scope
+
+    cdef bint park(self, Scope scope) except -1:
+        if scope.outer is not None or scope.frame or not scope.is_cycle or last_set() is not scope:
+            return False
+        swap_handler(scope.outer_handler)
+        if not scope.handler:
+            scope.weak_workspace, scope.pool_serial = ref(self), self._pool.serial
+            scope.handler = <PyObject*>self.handler
+        scope.workspace = scope.context = scope.outer_handler = None
+        return True
+
     cdef int leave(self, bint finalising, error) except -1:
         cdef Scope scope = self.find_closing(self, finalising)
         if scope is not None:
-            self.pop(scope)
+            if not self.park(scope):
+                self.pop(scope)
             self.finish(scope, error)
         return 0
 
@@ -237,7 +269,8 @@ cdef class Scoped(Scoping):
         with cython.critical_section(self):
             self._open_scopes -= 1
         if scope.on_close is not None:
-            scope.on_close()
+            on_close, scope.on_close = scope.on_close, None
+            on_close()
         if _capture.listening:
             _capture.note_scope_end(scope.serial, scope.is_cycle)
         if scope.refusals != self._pool.state.refusal.count and isinstance(error, MemoryError):

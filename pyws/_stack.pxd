@@ -1,4 +1,5 @@
 cimport cython
+from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 
 
@@ -17,10 +18,27 @@ cdef class Scope:
     cdef uint64_t refusals
     cdef uint64_t serial  # given when a trace first asks
     cdef object on_close
+    # Set once it has been parked.
+    cdef object weak_workspace
+    cdef uint64_t pool_serial
+    cdef PyObject* handler
 
+cdef Scope last_set()
 cdef Scope top()
 cdef bint is_new_context() except -1
 cdef int set_top(Scope scope) except -1
+cdef object swap_handler(object handler)
+
+cdef extern from "Python.h":
+    """
+    #define pyws_context() (PyThreadState_Get()->context)
+    """
+    PyObject* running_context "pyws_context"()
+
+
+cdef inline bint is_open_here(Scope scope):
+    """False for the scopes that a copied context inherited."""
+    return <PyObject*>scope.context == running_context()
 
 
 cdef inline Scope skip_abandoned(Scope scope):

@@ -4,6 +4,7 @@ import contextvars
 import gc
 import inspect
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -119,6 +120,29 @@ def test_a_copied_context_allocates_from_the_workspace_until_it_is_destroyed():
     array = context.run(np.zeros, 100_000)
     array.resize(200_000, refcheck=False)
     assert not array.any()
+
+
+def test_contexts_copied_inside_and_between_cycles_keep_their_view_while_the_loop_goes_on():
+    ws = pyws.Workspace()
+    with ws:
+        inside = contextvars.copy_context()
+    between = contextvars.copy_context()
+    for _ in range(2):
+        assert (allocating_from(), inside.run(allocating_from), between.run(allocating_from)) == (None, ws, None)
+        with ws:
+            assert (allocating_from(), inside.run(allocating_from), between.run(allocating_from)) == (ws, ws, None)
+            assert between.run(ws(allocating_from)) is inside.run(ws(allocating_from)) is ws
+    between.run(ws.open)
+    assert (allocating_from(), ws(allocating_from)(), between.run(allocating_from)) == (None, ws, ws)
+    between.run(ws.close)
+    assert ws.stats.cycles == 9
+
+
+def test_a_workspace_goes_with_its_last_reference():
+    with pyws.Workspace() as ws:
+        reference = weakref.ref(ws)
+    del ws
+    assert reference() is None
 
 
 def test_interleaved_tasks_keep_their_own_scopes_and_cycles():
