@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from pyws import _config, _pool, _registry
 from pyws._arrays import current, scope_out
@@ -24,7 +24,7 @@ def workspace(
     existing: Workspace | None = look_up(_registry.thread.workspaces, id)
     if existing is not None and config is None and not fields and not replace:
         return existing
-    existing = _registry.find(check_id(id))
+    existing = cast(Workspace | None, _registry.find(check_id(id)))
     if existing is not None:
         if not replace:
             if conflict := _conflict(existing, config, fields):

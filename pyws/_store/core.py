@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from pyws._stats import format_bytes, html_table
-from pyws._store.format import Catalogue, corrupt
+from pyws._store.catalogue import Catalogue
+from pyws._store.format import corrupt
 from pyws._store.snapshot import Snapshot
 from pyws._store.writer import Writer
 from pyws._values import CheckedMapping, check_dtype, check_name, checked_attribute, storable_array

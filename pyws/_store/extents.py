@@ -3,7 +3,8 @@
 import bisect
 from collections.abc import Callable, Iterable
 
-from pyws._store.format import DATA_START, Retired
+from pyws._store.catalogue import Retired
+from pyws._store.format import DATA_START
 
 
 def gaps_between(extents: Iterable[tuple[int, int]]) -> tuple[list[tuple[int, int]], int]:

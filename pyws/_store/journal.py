@@ -4,6 +4,7 @@ import functools
 
 from xxhash import xxh3_64_intdigest
 
+from pyws._store.catalogue import Retired
 from pyws._store.chunks import CHUNK
 from pyws._store.extents import Space, gaps_between
 from pyws._store.file import File
@@ -13,7 +14,6 @@ from pyws._store.format import (
     NEW_FILE,
     SLOT_OFFSETS,
     Header,
-    Retired,
     Slot,
     corrupt,
     is_new,

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from pyws import _locks
 from pyws._os import Mapping
+from pyws._store.catalogue import Catalogue, Entry
 from pyws._store.checksum import BLOCK, Checksum
 from pyws._store.file import raise_with_path
-from pyws._store.format import HEADER_SIZE, Catalogue, Entry, ForeignFileError, Header, corrupt, parse_header
+from pyws._store.format import HEADER_SIZE, ForeignFileError, Header, corrupt, parse_header
 
 
 def lock_commits(fd: int, first: int, last: int) -> None:
@@ -34,8 +35,8 @@ def check_regular(fd: int, path: str) -> None:
 
 
 def read_catalogue(fd: int, path: str, header: Header) -> Catalogue:
-    catalogue = Catalogue.decode(path, header.slot, os.pread(fd, header.slot.length, header.slot.offset))
-    size = os.fstat(fd).st_size
+    catalogue = Catalogue(path, header.slot, os.pread(fd, header.slot.length, header.slot.offset))
+    size = os.lseek(fd, 0, os.SEEK_END)
     if not 0 <= catalogue.end <= size:
         raise corrupt(path, f"it is truncated to {size} bytes, and its arrays reach to {catalogue.end}")
     return catalogue
@@ -56,10 +57,10 @@ class Snapshot:
             fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
             try:
                 check_regular(fd, path)
-                header = parse_header(path, os.pread(fd, HEADER_SIZE, 0))
+                header = parse_header(path, start := os.pread(fd, HEADER_SIZE, 0))
                 lock_commits(fd, header.slot.commit, header.slot.commit)
                 # Still the newest once locked, so no writer can have reused its extents.
-                if parse_header(path, os.pread(fd, HEADER_SIZE, 0)).slot == header.slot:
+                if os.pread(fd, HEADER_SIZE, 0) == start:
                     catalogue = read_catalogue(fd, path, header)
                     return cls(catalogue, fd, catalogue.end, private=private)
             finally:

@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyws._errors import StoreCorruptError
+from pyws._store.catalogue import Catalogue, Entry
 from pyws._store.checksum import BLOCK, Checksum
 from pyws._store.chunks import chunks_of, stored_order
 from pyws._store.dtypes import encode_dtype
 from pyws._store.file import File
-from pyws._store.format import Catalogue, Entry, corrupt
+from pyws._store.format import corrupt
 from pyws._store.journal import Journal
 from pyws._store.snapshot import Snapshot, check_regular, lock_commits, view
 

@@ -56,10 +56,11 @@ def test_any_dtype_and_any_name_round_trip(tmp_path, array, name):
 
 
 def test_names_are_never_paths(path):
-    names = ["", "../up", "/etc/x", "a\0b", "\ud83d\ude00", "😀", "é", "e\u0301", "x" * 4096]
+    names = ['\n"end":', "end", "", "../up", "/etc/x", "a\0b", "\ud83d\ude00", "😀", "é", "e\u0301", "x" * 4096]
     with pyws.open(path, "x") as store:
-        store.update(dict.fromkeys(names, np.ones(1)))
+        store.update({name: [number] for number, name in enumerate(names)})
     assert list(contents_at(path)[0]) == names
+    assert [pyws.open(path)[name].tolist() for name in names] == [[number] for number in range(len(names))]
     assert list(path.parent.iterdir()) == [path]
 
 

@@ -25,6 +25,16 @@ def catalogue_of(data):
     return json.loads(data[offset : offset + length]), offset, length
 
 
+def lay_out(catalogue):
+    """As docs/format.md asks: the arrays last, each on a line."""
+    members = {"end": 0, "attrs": {}, "workspace": {}, "retired": []} | catalogue
+    arrays = members.pop("arrays", {})
+    rows = (
+        [json.dumps({name: row})[1:-1] for name, row in arrays.items()] if isinstance(arrays, dict) else [str(arrays)]
+    )
+    return (json.dumps(members | {"arrays": {}})[:-2] + "\n" + ",\n".join(rows) + "\n}}").encode()
+
+
 def forge(path, catalogue, version=1, length=None):
     """The fixture's data under another catalogue, with checksums that hold."""
     data = FIXTURE.read_bytes()
@@ -140,12 +150,12 @@ def test_a_newer_version_asks_for_an_upgrade_and_is_not_overwritten_by_save(path
     ("catalogue", "length", "cause"),
     [
         (b"{}", 1 << 40, "over the limit"),
-        (b"[" * 5_000_000, None, "malformed"),
-        (b'{"attrs":{"a":' + b"[" * 65 + b"]" * 65 + b"}}", None, "limit of 64"),
-        (json.dumps({"arrays": {"a": ["<f8", [1] * 65, "C", 8192, 8, 8, 1, 0, 0]}}).encode(), None, "64 dimensions"),
-        (json.dumps({"arrays": {"a" * 5000: ["<f8", [0], "C", 0, 0, 0, 1, 0, 0]}}).encode(), None, "4096 characters"),
+        (b"[" * 5_000_000 + b"\n", None, "malformed"),
+        (lay_out({"attrs": {"a": json.loads("[" * 65 + "]" * 65)}}), None, "limit of 64"),
+        (lay_out({"arrays": {"a": ["<f8", [1] * 65, "C", 8192, 8, 8, 1, 0, 0]}}), None, "64 dimensions"),
+        (lay_out({"arrays": {"a" * 5000: ["<f8", [0], "C", 0, 0, 0, 1, 0, 0]}}), None, "4096 characters"),
         (
-            json.dumps({"arrays": {"a": ["|O", [1], "C", 8192, 8, 8, 1, 0, 0]}, "end": 8200}).encode(),
+            lay_out({"arrays": {"a": ["|O", [1], "C", 8192, 8, 8, 1, 0, 0]}, "end": 8200}),
             None,
             "not a dtype",
         ),
@@ -189,8 +199,9 @@ def test_a_fuzzed_catalogue_gives_a_named_error_or_arrays_within_the_file(tmp_pa
     node, key = candidates[place % len(candidates)]
     node.pop(key) if delete else node.__setitem__(key, value)
     path.unlink(missing_ok=True)
-    forge(path, json.dumps(catalogue).encode())
+    forge(path, lay_out(catalogue))
     try:
+        pyws.open(path).get("grid")
         arrays = pyws.load(path).arrays.values()
         assert sum(len(array.tobytes()) for array in arrays if array.nbytes) < 3 * path.stat().st_size
         assert not any(array.dtype.hasobject for array in arrays)
