@@ -128,7 +128,14 @@ class AffinityManager:
 
     def replicate_to_device(self, device_id: DeviceId, array: Any) -> Any:
         """An independent copy there, which belongs to no workspace."""
-        device, source = resolve_device(device_id), as_array(array)
+        if isinstance(array, np.ma.MaskedArray):
+            raise TypeError("a replica of a MaskedArray would lose its mask; replicate the data and the mask apart")
+        twins = self._twins.get(id(array))
+        if twins and twins.twin is not None and twins.newest is not Location.EVERYWHERE:
+            array = self.ensure_location(array, twins.newest)
+        return self._replicate(resolve_device(device_id), as_array(array))
+
+    def _replicate(self, device: Device, source: Any) -> Any:
         with ScopeOut():
             copy = device.zeros(source.shape, source.dtype)
             self._copy(source, copy, device)
@@ -201,7 +208,7 @@ class AffinityManager:
             device = resolve_device(None if home is Location.HOST else 0)
             if home is Location.HOST and not device.is_gpu:
                 device = gpus()[0]
-            self._set_twin(twins, self.replicate_to_device(device.id, original))
+            self._set_twin(twins, self._replicate(device, as_array(original)))
         elif twins.newest is not Location.EVERYWHERE:
             source, target = as_array(original), twins.twin
             if twins.newest is not home:
@@ -212,7 +219,7 @@ class AffinityManager:
     def _follow_thread(self, twins: _Twins) -> None:
         device = resolve_device(None)
         if device.is_gpu and not device.holds(twins.twin):
-            self._set_twin(twins, self.replicate_to_device(device.id, twins.twin))
+            self._set_twin(twins, self._replicate(device, twins.twin))
 
     def _set_twin(self, twins: _Twins, twin: Any) -> None:
         self._twins.pop(id(twins.twin), None)

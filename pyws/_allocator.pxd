@@ -48,6 +48,8 @@ cdef struct PoolState:
     bint retired
     bint is_ring
     size_t ring_cursor
+    size_t ring_settled_size
+    double ring_steps  # overallocated
     size_t resident_limit
     size_t untouched  # live bytes of zeros that are known to stay mostly untouched
     size_t zeros_in_cycle

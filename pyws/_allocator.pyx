@@ -168,7 +168,10 @@ cdef size_t ring_position(PoolState* pool, size_t size) noexcept nogil:
     cdef Block* hole = arena_find(&zone.arena, size, pool.ring_cursor)
     cdef Block* fence = <Block*>zone.newest.fence
     cdef size_t address = max(hole.address if hole else fence.address - free_tail(fence), pool.ring_cursor)
-    return pool.ring_cursor if address + size - zone.newest.address <= pool.budget.capacity else 0
+    # A capacity that one spike has stretched is not walked for ever, or none of its pages would go idle.
+    cdef double length = max(<double>pool.ring_settled_size, pool.ring_steps * pool.budget.last_step)
+    length = min(length, <double>pool.budget.capacity)
+    return pool.ring_cursor if address + size - zone.newest.address <= length else 0
 
 
 cdef inline Kind kind_for(PoolState* pool, size_t size) noexcept nogil:

@@ -1,12 +1,13 @@
 """Where an array's memory lives."""
 
+import contextlib
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from pyws._scope import ScopeOut
 from pyws._stack import open_workspaces
-from pyws._views import pool_holding
+from pyws._views import is_on_gpu, pool_holding
 from pyws._workspace import Workspace, is_in_effect
 
 Array = TypeVar("Array")
@@ -39,7 +40,7 @@ def detach(array: Array) -> Array:
     """A copy on the ordinary heap, or `array` itself if it is in no arena."""
     if not is_attached(array):
         return array
-    with scope_out():
+    with scope_out(), cast(Any, array).device if is_on_gpu(array) else contextlib.nullcontext():
         if isinstance(array, memoryview):
             return cast(Array, np.array(array).data)
         return cast(Array, cast(Any, array).copy(order="K"))

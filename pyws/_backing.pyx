@@ -119,6 +119,8 @@ cdef bint backing_extend(Backing* backing, Region* region, size_t size) noexcept
     cdef bint gains_huge_page = region.page_size == HUGE_PAGES and region.size < _os.HUGE_PAGE <= region.size + size
     if backing.fd >= 0 and region.offset + region.size != file_end(backing):
         return False
+    if backing.fd < 0 and region.size + size > _os.RAM // 2:  # fork refuses a single mapping that is larger than RAM
+        return False
     if not map_more(backing, region, size):
         return False
     if gains_huge_page and backing.fd < 0:

@@ -22,6 +22,7 @@ cdef struct Budget:
     size_t last_mark
     size_t highest_mark
     size_t step  # the most that one cycle has needed for itself, which sizes a ring
+    size_t last_step
     size_t requested_before  # the totals when this cycle began
     size_t spilled_before
     uint64_t spilling_cycles  # how many in a row spilled most of their bytes
@@ -72,8 +73,9 @@ cdef inline void budget_end_cycle(Budget* budget) noexcept nogil:
     cdef size_t requested = budget.requested - budget.requested_before
     cdef size_t spilled = budget.spilled - budget.spilled_before
     if requested:
+        budget.last_step = min(budget.mark, requested)
         budget.spilling_cycles = budget.spilling_cycles + 1 if spilled > requested // 2 else 0
     budget.cycles += 1
     budget.last_mark = budget.mark
-    budget.step = max(budget.step, min(budget.mark, requested))
+    budget.step = max(budget.step, budget.last_step)
     budget_begin_cycle(budget)

@@ -2,6 +2,7 @@ from collections.abc import Callable
 from typing import Any
 
 MOST_DESTROYED: int
+IMPORTING: str
 
 class Recorder:
     duration: float

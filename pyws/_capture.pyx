@@ -29,8 +29,10 @@ cdef enum:
     MOMENTS = 1024
     REMEMBERED_DEATHS = 10000
     LIBRARY_FRAME = -1
+    IMPORT_FRAME = -2
 
 MOST_DESTROYED = REMEMBERED_DEATHS
+IMPORTING = "<import>"  # stands for the function, where a line allocated by making a library import something
 
 cdef struct Record:
     uint64_t serial
@@ -91,7 +93,7 @@ cdef class Recorder:
     cdef Table live  # address: Record
     cdef Record* dead  # a ring of the latest deaths
     cdef Table open_scopes
-    cdef Table site_at  # instruction: site number + 1, or LIBRARY_FRAME
+    cdef Table site_at  # instruction: site number + 1, LIBRARY_FRAME or IMPORT_FRAME
     cdef list codes  # kept alive, so that their addresses stay theirs
     cdef dict site_numbers  # by (file, line, function)
     cdef Site* sites
@@ -107,7 +109,7 @@ cdef class Recorder:
         self.dead = <Record*>calloc(REMEMBERED_DEATHS, sizeof(Record))
         if not self.dead:
             raise MemoryError
-        self.number_site(("<no Python caller>", 0, ""))
+        self.number_site(("<library code>", 0, ""))
 
     def __dealloc__(self):
         cdef size_t index
@@ -150,10 +152,13 @@ cdef class Recorder:
             self.sites, self.site_room = sites, 2 * self.site_room + 1
         return self.site_numbers.setdefault(place, len(self.site_numbers))
 
-    cdef Py_ssize_t classify(self, frame, code, size_t key) except 0:
+    cdef Py_ssize_t classify(self, frame, code, size_t key, bint importing) except 0:
         cdef Py_ssize_t found = LIBRARY_FRAME
-        if not self.is_library(code.co_filename):
-            found = self.number_site((code.co_filename, frame.f_lineno or 0, code.co_name)) + 1
+        if code.co_filename.startswith("<frozen importlib"):
+            found = IMPORT_FRAME
+        elif not self.is_library(code.co_filename):
+            function = IMPORTING if importing else code.co_name
+            found = self.number_site((code.co_filename, frame.f_lineno or 0, function)) + 1
         self.codes.append(code)
         put(&self.site_at, key, found)
         return found
@@ -163,13 +168,16 @@ cdef class Recorder:
         cdef PyObject* callee
         cdef size_t key
         cdef Py_ssize_t found
+        cdef bint importing = False
         try:
             while frame:
                 code = code_of(frame)
-                key = <size_t><PyObject*>code + max(instruction_of(frame), 0)  # instructions lie inside the object
-                found = <Py_ssize_t>table_get(&self.site_at, key) or self.classify(<object>frame, code, key)
-                if found != LIBRARY_FRAME:
+                # Instructions lie inside the code object, at even offsets, so these keys are unique.
+                key = <size_t><PyObject*>code + max(instruction_of(frame), 0) + importing
+                found = <Py_ssize_t>table_get(&self.site_at, key) or self.classify(<object>frame, code, key, importing)
+                if found > 0:
                     return found - 1
+                importing |= found == IMPORT_FRAME
                 callee, frame = frame, new_caller_reference(frame)
                 Py_XDECREF(callee)
             return 0

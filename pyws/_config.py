@@ -145,13 +145,17 @@ _PARSERS: dict[str, Callable[[str, Any], object]] = {
 }
 
 
-def _parse_field(field: str, value: object) -> object:
+def parse_field(field: str, value: object) -> object:
     if field not in _PARSERS:
         import difflib
 
         nearest = difflib.get_close_matches(field[:100].lower(), _PARSERS, n=1, cutoff=0)
         raise ConfigurationError(f"unknown configuration key {reprlib.repr(field)}; did you mean {nearest[0]!r}?")
     return _PARSERS[field](field, value)
+
+
+def plain(value: object) -> object:
+    return value.name if isinstance(value, Named) else value
 
 
 _FROM_CAMEL_CASE = {re.sub("_(.)", lambda match: match[1].upper(), field): field for field in _PARSERS}
@@ -189,11 +193,11 @@ class WorkspaceConfiguration:
         self.__setstate__(fields)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value.name if isinstance(value, Named) else value for name, value in vars(self).items()}
+        return {name: plain(value) for name, value in vars(self).items()}
 
     def __setstate__(self, fields: Mapping[str, Any]) -> None:
         vars(self).update({name: getattr(type(self), name) for name in _PARSERS})
-        vars(self).update({name: _parse_field(name, value) for name, value in fields.items()})
+        vars(self).update({name: parse_field(name, value) for name, value in fields.items()})
         for name in ("min_size", "initial_size"):
             if getattr(self, name) > self.max_size > 0:
                 raise ConfigurationError(f"{name} ({getattr(self, name)}) is above max_size ({self.max_size})")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from pyws._affinity import DeviceId, as_array, get_affinity_manager, resolve_device
+from pyws._affinity import DeviceId, get_affinity_manager, resolve_device
 from pyws._config import Named, parse_choice
 from pyws._errors import DeviceError
 from pyws._scope import ScopeOut
@@ -31,7 +31,7 @@ class DistributedArray:
         self._type = parse_choice(ArrayType, "array_type", array_type)
         if devices is None:
             devices = range(get_affinity_manager().get_number_of_devices())
-        self._devices = [resolve_device(device) for device in ([devices] if isinstance(devices, str) else devices)]
+        self._devices = [resolve_device(device).id for device in ([devices] if isinstance(devices, str) else devices)]
         if not self._devices:
             raise DeviceError("a DistributedArray needs at least one device")
         self._entries: list[Any] = [None] * len(self._devices)
@@ -54,25 +54,26 @@ class DistributedArray:
         """Entry `i`, or the first one on the calling thread's device."""
         if i is None:
             device = resolve_device(None)
-            if device not in self._devices:
+            if device.id not in self._devices:
                 raise DeviceError(f"there is no entry on this thread's device, {device.name}; pass an index")
-            i = self._devices.index(device)
+            i = self._devices.index(device.id)
         if self._entries[self._index(i)] is None:
             raise DeviceError(f"entry {i} is not allocated; call allocate() or propagate() first")
         return self._entries[i]
 
     def propagate(self, array: Any) -> None:
         """Replace every entry with an independent copy of `array`."""
-        with ScopeOut():
-            array = as_array(np.asarray(array) if isinstance(array, list | tuple | int | float) else array)
+        if isinstance(array, list | tuple | int | float):
+            array = np.asarray(array)
         replicate = get_affinity_manager().replicate_to_device
-        self._entries = [self._sealed(replicate(device.id, array)) for device in self._devices]
+        self._entries = [self._sealed(replicate(device, array)) for device in self._devices]
 
-    def allocate(self, i: int, shape: Any, dtype: DTypeLike | None = None) -> None:
+    def allocate(self, i: int, shape: Any = None, dtype: DTypeLike | None = None, *, like: Any = None) -> None:
         """Give entry `i` zeros of a shape and dtype, or like anything that has both."""
-        device = self._devices[self._index(i)]
-        if hasattr(shape, "shape") and hasattr(shape, "dtype") and dtype is None:
-            shape, dtype = shape.shape, shape.dtype
+        device = resolve_device(self._devices[self._index(i)])
+        like = shape if like is None and dtype is None else like
+        if hasattr(like, "shape") and hasattr(like, "dtype"):
+            shape, dtype = like.shape, like.dtype
         shape = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
         kind = np.dtype(dtype)
         others = [entry for index, entry in enumerate(self._entries) if entry is not None and index != i]
@@ -90,6 +91,7 @@ class DistributedArray:
     def _sealed(self, entry: Any) -> Any:
         if self._type is ArrayType.CONSTANT and isinstance(entry, np.ndarray):  # CuPy has no read-only arrays
             entry.flags.writeable = False
+            return entry.view()  # whose flag cannot be set back
         return entry
 
 

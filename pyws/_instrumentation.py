@@ -20,7 +20,7 @@ CREATED = "created"
 DESTROYED = "destroyed"
 
 
-@dataclass
+@dataclass(eq=False)
 class LogEntry:
     id: str
     status: str
@@ -32,9 +32,17 @@ class LogEntry:
     strides: tuple[int, ...] | None = None
     dtype: np.dtype[Any] | None = None
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, LogEntry) and self.id == other.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
 
 class Instrumentation:
     """For the whole process. It remembers the last 10,000 destroyed entries."""
+
+    CREATED, DESTROYED = CREATED, DESTROYED
 
     def __init__(self) -> None:
         self._prefix = os.urandom(4).hex()
@@ -51,7 +59,9 @@ class Instrumentation:
             raise ValueError(f"status must be {CREATED!r} or {DESTROYED!r}, not {status!r}")
         described = array if is_on_gpu(array) else as_host_array(array)
         with self._lock:
-            entry, _ = self._watched.get(id(array), (None, None))
+            entry, reference = self._watched.get(id(array), (None, None))
+            if entry and reference is None and entry.nbytes != described.nbytes and status == CREATED:
+                self._mark_destroyed(entry)  # another buffer has its address now
             if entry is None or (entry.status, status) == (DESTROYED, CREATED):
                 entry = self._create(array, described)
             if status == DESTROYED:

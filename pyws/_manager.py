@@ -7,10 +7,11 @@ from typing import Any, cast
 from pyws import _config, _pool, _registry
 from pyws._arrays import current, scope_out
 from pyws._config import DebugMode, WorkspaceConfiguration
-from pyws._errors import ConfigurationError, ScopeError
+from pyws._errors import ConfigurationError, ScopeError, StoreLockedError
 from pyws._registry import DEFAULT_ID
 from pyws._scope import ScopeOut, look_up
 from pyws._stats import format_stats, text_table
+from pyws._values import absolute_path
 from pyws._workspace import Function, Workspace, check_id, new_id, resolve_config, run_in_scope
 
 
@@ -25,23 +26,32 @@ def workspace(
     if existing is not None and config is None and not fields and not replace:
         return existing
     existing = cast(Workspace | None, _registry.find(check_id(id)))
-    if existing is not None:
-        if not replace:
-            if conflict := _conflict(existing, config, fields):
-                raise ConfigurationError(
-                    f"workspace {id!r} exists already with {conflict}; "
-                    "use another id, or pyws.workspace(..., replace=True) to start afresh"
-                )
-            return existing
-        _check_replaceable(existing)
-        _config_from(config, fields)
-        existing.destroy()
-    return _register(Workspace(config, id=id, **fields), id)
+    if existing is None or replace:
+        return _take_over(id, lambda: Workspace(config, id=id, **fields))
+    if conflict := _conflict(existing, config, fields):
+        raise ConfigurationError(
+            f"workspace {id!r} exists already with {conflict}; "
+            "use another id, or pyws.workspace(..., replace=True) to start afresh"
+        )
+    return existing
 
 
-def _config_from(config: WorkspaceConfiguration | None, fields: dict[str, Any]) -> WorkspaceConfiguration:
-    """Also called for its errors alone, before a workspace is destroyed to make way."""
-    return resolve_config(config, {name: value for name, value in fields.items() if name != "device_id"})
+def _take_over(id: str, make: Callable[[], Workspace]) -> Workspace:
+    """Register a new workspace. Its predecessor is destroyed only once the new one exists."""
+    existing: Workspace | None = _registry.find(id)
+    if existing is None:
+        return _register(make(), id)
+    if existing._open_scopes:
+        raise ScopeError(f"workspace {id!r} is open; close it before replacing it")
+    try:
+        new = make()
+    except StoreLockedError as error:
+        if repr(existing._scratch_path) not in str(error):
+            raise
+        existing.destroy()  # the two want the same scratch file
+        new = make()
+    existing.destroy()
+    return _register(new, id)
 
 
 def _conflict(existing: Workspace, config: WorkspaceConfiguration | None, fields: dict[str, Any]) -> str:
@@ -49,7 +59,8 @@ def _conflict(existing: Workspace, config: WorkspaceConfiguration | None, fields
     if existing._agreed_arguments == (config, fields):  # a loop passes the same ones again and again
         return ""
     have = existing.config.__getstate__()
-    want = _config_from(existing.config if config is None else config, fields).__getstate__()
+    want = _config.checked(existing.config if config is None else config).__getstate__()
+    want |= {name: _config.plain(_config.parse_field(name, fields[name])) for name in fields.keys() - {"device_id"}}
     if fields.get("device_id") is not None:
         from pyws._affinity import resolve_device
 
@@ -57,11 +68,6 @@ def _conflict(existing: Workspace, config: WorkspaceConfiguration | None, fields
     if have == want:
         existing._agreed_arguments = config, fields
     return ", ".join(f"{name}={have[name]!r} (not {want[name]!r})" for name in have if have[name] != want[name])
-
-
-def _check_replaceable(existing: Workspace | None) -> None:
-    if existing is not None and existing._open_scopes:
-        raise ScopeError(f"workspace {existing.id!r} is open; close it before replacing it")
 
 
 def _register(new: Workspace, id: str) -> Workspace:
@@ -76,7 +82,7 @@ def scoped(
     if callable(id):
         raise ConfigurationError('pyws.scoped needs an id: write @pyws.scoped("id")')
     check_id(id)
-    _config_from(config, fields)
+    resolve_config(config, {name: fields[name] for name in fields.keys() - {"device_id"}})  # fail now, not at the call
     return lambda function: run_in_scope(function, lambda: workspace(id, config, **fields))
 
 
@@ -84,17 +90,15 @@ def load(path: str | os.PathLike[str], *, id: str | None = None, missing_ok: boo
     """A saved workspace, already sized. Its arrays are mapped privately: the file changes only on `save`."""
     from pyws._store.checkpoint import read_checkpoint
 
-    path = os.path.abspath(os.fsdecode(path))
-    existing = None if id is None else _registry.find(check_id(id))
-    _check_replaceable(existing)
-    checkpoint = read_checkpoint(path, missing_ok=missing_ok)
-    if existing is not None:
-        _config_from(checkpoint.config(), fields)
-        existing.destroy()
-    loaded = Workspace.__new__(Workspace)
-    loaded._restore(checkpoint, id, fields)
-    loaded._path = path
-    return loaded if id is None else _register(loaded, id)
+    checkpoint = read_checkpoint(absolute_path(path), missing_ok=missing_ok)
+
+    def restore() -> Workspace:
+        loaded = Workspace.__new__(Workspace)
+        loaded._restore(checkpoint, id, fields)
+        loaded._path = absolute_path(path)
+        return loaded
+
+    return restore() if id is None else _take_over(check_id(id), restore)
 
 
 class WorkspaceManager:

@@ -62,6 +62,7 @@ cdef enum:
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
 PAGE_SIZE = PAGE
+RAM = PAGE * os.sysconf("SC_PHYS_PAGES")
 
 cdef bint huge_pages_allowed = os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0"
 cdef uint64_t places_given = 0
@@ -253,6 +254,7 @@ cdef class Mapping:
 
     cdef void* address
     cdef readonly size_t offset, size
+    cdef readonly bint is_file
     cdef bint writable
     cdef object __weakref__
 
@@ -262,6 +264,7 @@ cdef class Mapping:
         if address == MAP_FAILED:
             raise system_error(errno)
         self.address, self.offset, self.size, self.writable = address, offset, size, writable
+        self.is_file = fd >= 0
 
     def __dealloc__(self):
         if self.address:

@@ -57,6 +57,9 @@ cdef class Pool:
             budget.headroom, budget.fails = headroom, fails
         release(&self.state.lock)
 
+    def size_ring(self, size_t settled_size, double steps):
+        self.state.ring_settled_size, self.state.ring_steps = settled_size, steps
+
     def trim(self):
         acquire(&self.state.lock)
         trim(&self.state)
@@ -76,10 +79,6 @@ cdef class Pool:
     @property
     def capacity(self):
         return self.state.budget.capacity
-
-    @property
-    def cycles(self):
-        return self.state.budget.cycles
 
     @property
     def refusal(self):

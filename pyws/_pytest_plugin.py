@@ -1,38 +1,58 @@
 """The `array_budget` fixture, which pytest loads through an entry point."""
 
 import contextlib
+import dataclasses
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from typing import TYPE_CHECKING
 
 import pytest
 
+from pyws._capture import IMPORTING
 from pyws._config import parse_size
 from pyws._stats import format_bytes
 
+if TYPE_CHECKING:
+    from pyws._trace import Trace
 
-@contextlib.contextmanager
-def _watch(peak: int | str | None = None, *, leak: int | str | None = 0) -> Iterator[None]:
-    from pyws._trace import trace
+_LEAK_CHECKS = pytest.StashKey[list[tuple["Trace", int]]]()
 
-    __tracebackhide__ = True
-    limits = {
-        "peak_bytes": (None if peak is None else parse_size("peak", peak), "were alive at once, over the budget of"),
-        "live_bytes": (None if leak is None else parse_size("leak", leak), "leaked, over the allowance of"),
-    }
-    with trace() as recording:
-        yield
-    gc.collect()
+
+def _enforce(recording: "Trace", measure: str, limit: int, complaint: str) -> None:
     report = recording._summary()
-    failures = [
-        f"{format_bytes(report.total(measure))} of arrays {what} {format_bytes(limit)}:\n{report.top_lines(measure)}"
-        for measure, (limit, what) in limits.items()
-        if limit is not None and report.total(measure) > limit
-    ]
-    if failures:
-        pytest.fail("\n\n".join(failures), pytrace=False)
+    # A library that is first imported during the test keeps its tables for good, through no fault of the test.
+    report = dataclasses.replace(report, sites=[site for site in report.sites if site.function != IMPORTING])
+    if report.total(measure) > limit:
+        heading = f"{format_bytes(report.total(measure))} of arrays {complaint} {format_bytes(limit)}"
+        pytest.fail(f"{heading}:\n{report.top_lines(measure)}", pytrace=False)
 
 
 @pytest.fixture
-def array_budget() -> Callable[..., contextlib.AbstractContextManager[None]]:
-    """`with array_budget("64MiB", leak=0):` fails if the block's arrays pass that peak, or outlive the block."""
-    return _watch
+def array_budget(request: pytest.FixtureRequest) -> Callable[..., contextlib.AbstractContextManager[None]]:
+    """`with array_budget("64MiB", leak=0):` fails if the block's arrays pass that peak, or outlive the test."""
+    from pyws._trace import trace
+
+    @contextlib.contextmanager
+    def watch(peak: int | str | None = None, *, leak: int | str | None = 0) -> Iterator[None]:
+        most = None if peak is None else parse_size("peak", peak)
+        with trace() as recording:
+            if leak is not None:
+                request.node.stash.setdefault(_LEAK_CHECKS, []).append((recording, parse_size("leak", leak)))
+            yield
+        if most is not None:
+            _enforce(recording, "peak_bytes", most, "were alive at once, over the budget of")
+
+    return watch
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """Leaks are judged once the test has returned, when its local variables are gone."""
+    checks = item.stash.setdefault(_LEAK_CHECKS, [])
+    try:
+        yield
+        for recording, allowance in checks:
+            gc.collect()
+            _enforce(recording, "live_bytes", allowance, "leaked, over the allowance of")
+    finally:
+        checks.clear()

@@ -17,8 +17,7 @@ class _ThreadEnd:
     def __del__(self) -> None:
         # A workspace that someone still holds stays usable, but keeps no idle memory.
         for workspace in self._workspaces.values():
-            if not workspace._open_scopes:
-                workspace.trim()
+            workspace.trim()
 
 
 class _PerThread(threading.local):

@@ -22,6 +22,8 @@ from pyws._stack cimport (
     top,
 )
 
+import sys
+from contextlib import ExitStack
 from weakref import ref
 
 from numpy import seterr
@@ -32,21 +34,35 @@ from pyws._hook import default_handler
 
 cdef extern from "Python.h":
     """
-    static size_t pyws_resumable_frame(void) {
+    /* The generator or coroutine that is calling, seen through `skip` frames and through those of one file. */
+    static size_t pyws_resumable_frame(int skip, PyObject *transparent, int *is_generator) {
         PyFrameObject *frame = PyEval_GetFrame();
-        if (!frame) return 0;
-        PyCodeObject *code = PyFrame_GetCode(frame);
-        int resumable = code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR);
-        Py_DECREF(code);
-        return resumable ? (size_t)frame : 0;
+        while (frame) {
+            PyCodeObject *code = PyFrame_GetCode(frame);
+            int flags = code->co_flags, passed_over = skip-- > 0 || code->co_filename == transparent;
+            Py_DECREF(code);
+            if (!passed_over) {
+                *is_generator = flags & (CO_GENERATOR | CO_ASYNC_GENERATOR);
+                return *is_generator || flags & CO_COROUTINE ? (size_t)frame : 0;
+            }
+            frame = PyFrame_GetBack(frame);
+            Py_XDECREF(frame); /* it is running, so it stays alive */
+        }
+        return 0;
     }
     """
-    size_t resumable_frame "pyws_resumable_frame"()
+    size_t find_resumable_frame "pyws_resumable_frame"(int skip, object transparent, bint* is_generator)
 
 cdef enum:
     SPILLING_CYCLES_TO_WARN = 5
 
 cdef object HEAP = default_handler()
+cdef object CONTEXTLIB = ExitStack.enter_context.__code__.co_filename
+
+
+cdef inline size_t resumable_frame():
+    cdef bint is_generator
+    return find_resumable_frame(0, CONTEXTLIB, &is_generator)
 
 
 cdef int pop_abandoned() except -1:
@@ -78,7 +94,7 @@ cdef class Scoping:
     """What a workspace and scope_out share: a stack discipline that generators are allowed to break."""
 
     cdef object handler
-    cdef dict held  # frame: the last scope that this generator or coroutine opened
+    cdef dict held  # frame: the last scope that this generator opened, which it may close from any context
 
     cdef Scope push(self, workspace, bint changes_handler):
         cdef Scope scope = Scope.__new__(Scope)
@@ -97,9 +113,10 @@ cdef class Scoping:
         self.hold(scope)
         return scope
 
-    cdef int hold(self, Scope scope) except -1:
-        scope.frame = resumable_frame()
-        if scope.frame:
+    cdef int hold(self, Scope scope, int skip=0) except -1:
+        cdef bint is_generator = False
+        scope.frame = find_resumable_frame(skip, CONTEXTLIB, &is_generator)
+        if is_generator:
             scope.same_frame = self.held.get(scope.frame)
             self.held[scope.frame] = scope
         return 0
@@ -107,48 +124,51 @@ cdef class Scoping:
     cdef int let_go(self, Scope scope) except -1:
         cdef Scope later = self.held.get(scope.frame)
         if later is not scope:
-            while later.same_frame is not scope:
+            while later is not None and later.same_frame is not scope:
                 later = later.same_frame
-            later.same_frame = scope.same_frame
+            if later is not None:
+                later.same_frame = scope.same_frame
         elif scope.same_frame is None:
             del self.held[scope.frame]
         else:
             self.held[scope.frame] = scope.same_frame
+        scope.frame, scope.same_frame = 0, None
         return 0
 
     cdef Scope find_closing(self, workspace, bint finalising):
-        """The scope that a close refers to. None if a finalised generator's scope cannot be found."""
-        cdef Scope scope = skip_abandoned(top()), own = None, suspended = None
-        cdef size_t frame = 0
-        if scope is not None and not scope.frame and not self.held and scope.workspace is workspace:
-            if is_open_here(scope):
+        """The scope that a close refers to. None for a coroutine that is finalised away from its context."""
+        cdef Scope scope = skip_abandoned(top()), suspended = None
+        if scope is not None and scope.workspace is workspace and is_open_here(scope):
+            if not (scope.frame or self.held or finalising):
                 return scope
-        frame = resumable_frame()
-        own = self.held.get(frame)
+        cdef size_t frame = resumable_frame()
+        cdef Scope own = self.held.get(frame)
+        cdef bint only_its_own = own is not None or (finalising and frame)
         while scope is not None and is_open_here(scope):
-            if scope is own or (own is None and scope.workspace is workspace and not scope.frame):
-                return scope
-            if scope.workspace is workspace and suspended is None:
-                suspended = scope
+            if scope.workspace is workspace:
+                if scope.frame == frame or not (scope.frame or only_its_own):
+                    return scope
+                if suspended is None and not only_its_own:
+                    suspended = scope
             # A generator's scope and its caller's may close in either order. All else is strictly nested.
-            if scope.frame == frame and not finalising or (own is None and not scope.frame and not finalising):
-                if suspended is not None and own is None:
+            if not finalising and (scope.frame == frame or not (scope.frame or only_its_own)):
+                if suspended is not None:
                     return suspended
                 raise ScopeError(
                     f"cannot close {describe(workspace)} while {describe(scope.workspace)} is open inside it; "
                     "close scopes in the reverse order of opening"
                 )
             scope = skip_abandoned(scope.outer)
-        if own is not None:
-            return own
-        if suspended is not None or finalising:
-            return suspended
-        raise ScopeError(f"cannot close {describe(workspace)}: it was not opened in this thread or task")
+        if own is None and suspended is None and not finalising:
+            raise ScopeError(f"cannot close {describe(workspace)}: it was not opened in this thread or task")
+        return suspended if own is None else own
 
     cdef int pop(self, Scope scope) except -1:
         context, scope.context = scope.context, None
         if scope.frame:
             self.let_go(scope)
+        if scope.handler:  # other contexts have it parked, and must not keep the workspace alive
+            scope.workspace = None
         if <PyObject*>context != running_context():
             scope.abandoned = True
             pop_abandoned_in(scope, context)
@@ -282,7 +302,7 @@ cdef class Scoped(Scoping):
 
     cdef int review(self) except -1:
         cdef _allocator.PoolState* state = &self._pool.state
-        if self._learn_after and state.learning_cycles >= self._learn_after and state.budget.highest_mark:
+        if self._learn_after and state.learning_cycles >= self._learn_after and state.budget.step:
             self.initialize()
         if self._follows_step and state.budget.step > self.known_step:
             self.known_step = state.budget.step
@@ -298,11 +318,17 @@ cdef class Scoped(Scoping):
         return self
 
     def close(self):
-        self.leave(False, None)
+        self.leave(isinstance(sys.exception(), GeneratorExit), None)
+
+    def _close_around(self, error):
+        """Close a scope around other people's code, which may have left scopes of its own open."""
+        self.leave(True, error)
 
     def _open_for_with(self):
         """Open a scope that a `with` statement on this workspace takes over."""
-        self.enter().awaits_with = self.may_await_with = True
+        cdef Scope scope = self.enter()
+        scope.awaits_with = self.may_await_with = True
+        self.hold(scope, 1)  # for the manager's caller
         return self
 
     cdef Scope take_awaiting(self):

@@ -15,10 +15,13 @@ from pyws._errors import ScopeError
 from pyws._instrumentation import CREATED, DESTROYED, LogEntry
 from pyws._report.summary import Report, Site
 
-_LIBRARIES = ("numpy", "pyws", "scipy", "pandas", "sklearn")
+_LIBRARIES = ("numpy", "pyws", "scipy", "pandas", "sklearn", "dask", "distributed")
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
 def _is_library(filename: str) -> bool:
+    if filename.startswith(_STANDARD_LIBRARY) and "-packages" not in filename:
+        return True
     roots = [root for name in _LIBRARIES for root in getattr(sys.modules.get(name), "__path__", ())]
     return filename.startswith(("<frozen ", *(root + os.sep for root in roots)))
 

@@ -1,5 +1,6 @@
 """What may be stored: array names, arrays and JSON attributes, and a mapping that checks them on the way in."""
 
+import os
 import reprlib
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any, TypeVar
@@ -13,6 +14,14 @@ DEEPEST_NESTING = 64
 Value = TypeVar("Value")
 
 
+def absolute_path(path: str | os.PathLike[str]) -> str:
+    """Not normalised, which would change what `link/../file` means."""
+    name = os.fsdecode(path)
+    if name.endswith(os.sep):
+        raise IsADirectoryError(f"{name!r} names a directory, not a pyws file")
+    return name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
+
+
 def check_name(name: object) -> str:
     if not isinstance(name, str):
         raise TypeError(f"a name must be a str, not {type(name).__name__}")
@@ -24,11 +33,26 @@ def check_name(name: object) -> str:
 def storable_array(name: str, value: object) -> NDArray[Any]:
     if isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap, np.recarray, np.matrix):
         raise TypeError(
-            f"cannot store {name!r}: a {type(value).__name__} would lose its state; store its parts as plain arrays"
+            f"cannot store {name!r}: a {type(value).__name__} may hold more than its data; store plain arrays"
         )
     array = value if isinstance(value, np.ndarray) else np.asarray(value)
     check_dtype(name, array.dtype)
     return array
+
+
+def rows_as(name: str, rows: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """An array must widen to the dtype within its kind. Python's numbers have no width, so they need only fit."""
+    if dtype.names and not isinstance(rows, np.ndarray):
+        return np.array(rows, dtype)
+    array = storable_array(name, rows)
+    fits = array.dtype.kind == dtype.kind and np.can_cast(array.dtype, dtype)
+    if not isinstance(rows, np.ndarray):
+        if dtype.kind in "iu" and array.dtype.kind in "biu":
+            fits = np.array_equal(array.astype(dtype), array)
+        fits = fits or not array.size or array.dtype.kind in {"f": "biuf", "c": "biufc"}.get(dtype.kind, "")
+    if not fits:
+        raise TypeError(f"cannot append these {array.dtype} rows to {name!r}, which holds {dtype}; convert them first")
+    return array.astype(dtype, copy=False)
 
 
 def check_dtype(name: str, dtype: np.dtype[Any]) -> None:
@@ -41,6 +65,8 @@ def json_value(name: str, value: object, depth: int = 0) -> Any:
     """A copy made of plain JSON types, which will read back equal to it."""
     if isinstance(value, np.bool_ | np.integer | np.float16 | np.float32) and not isinstance(value, np.timedelta64):
         return value.item()
+    if isinstance(value, int) and value.bit_length() > 14_000:  # near Python's limit for turning one into text
+        raise ValueError(f"the attribute {name!r} holds an integer of more than 14,000 bits")
     if value is None or isinstance(value, str | int | float):
         return value
     if depth >= DEEPEST_NESTING:

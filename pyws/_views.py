@@ -1,5 +1,6 @@
 """From a view or a buffer to the object, and the pool, that owns its memory."""
 
+import mmap
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ def owner_of(array: Any) -> Any:
             base = None if array.flags.owndata else array.base
         elif isinstance(array, memoryview):
             base = array.obj
+        elif isinstance(array, np.flatiter):
+            base = array.base
         else:  # stride tricks and structured scalars keep their array in `base`
             base = getattr(array, "base", None) if hasattr(array, "__array_interface__") else None
         if base is None:
@@ -31,15 +34,22 @@ def owner_of(array: Any) -> Any:
 def pool_holding(array: Any) -> Pool | None:
     """The pool in whose arena an array, a view or a buffer lies."""
     if is_on_gpu(array):
-        return gpu_blocks.get(array.data.mem.ptr) if gpu_blocks else None
+        return gpu_blocks.get(array.data.mem.ptr) if hasattr(getattr(array, "data", None), "mem") else None
     owner = owner_of(array)
     return pool_of(owner) if isinstance(owner, np.ndarray) else None
+
+
+def is_file_backed(array: Any) -> bool:
+    owner = owner_of(array)
+    return isinstance(owner, mmap.mmap) or getattr(owner, "is_file", False)
 
 
 def as_host_array(array: Any) -> np.ndarray[Any, Any]:
     """An array, or any buffer as an array over the same bytes."""
     if isinstance(array, np.ndarray):
         return array
+    if hasattr(array, "__array__"):
+        return np.asarray(array)
     try:
         return np.asarray(memoryview(array))
     except TypeError:

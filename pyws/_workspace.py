@@ -23,7 +23,7 @@ from pyws._pool import Pool, get_debug_mode
 from pyws._scope import Scoped
 from pyws._stack import open_workspaces
 from pyws._stats import WorkspaceStats, format_bytes, format_stats, html_table
-from pyws._values import CheckedMapping, checked_attribute, storable_array
+from pyws._values import CheckedMapping, absolute_path, checked_attribute, storable_array
 
 if TYPE_CHECKING:
     from pyws._devices.cuda_pool import CudaPool
@@ -166,6 +166,7 @@ class Workspace(Scoped):
     def _size(self, capacity: int, *, settled: bool) -> None:
         limits = _sizing.limits(self._config, capacity, settled=settled)
         self._pool.set_limits(*limits)
+        self._pool.size_ring(limits.capacity, self._config.steps_number * (1 + _sizing.headroom(self._config)))
         self._settled = settled
         self._learn_after = 0 if settled else _sizing.cycles_to_learn(self._config)
         self._follows_step = settled and _sizing.is_ring(self._config) and limits.ceiling > limits.capacity
@@ -183,7 +184,8 @@ class Workspace(Scoped):
     def _widen_ring(self) -> None:
         accounts = self._pool.accounts()
         if accounts["step"] * self._config.steps_number > accounts["capacity"]:
-            self._size(_sizing.capacity_for(self._config, accounts["step"]), settled=True)
+            capacity = _sizing.capacity_for(self._config, accounts["step"])
+            self._pool.set_limits(*_sizing.limits(self._config, capacity, settled=True))
 
     def trim(self) -> None:
         """Hand every page that holds no live array back to the system. The capacity stays."""
@@ -293,18 +295,18 @@ class Workspace(Scoped):
         """Replace a file's contents with the arrays, attrs, configuration and capacity, in one durable commit."""
         from pyws._store.checkpoint import write_checkpoint
 
-        if self._pool.retired:
-            raise ScopeError(f"workspace {self.id!r} was destroyed, and its arrays with it; save before destroying")
         path = self._path if path is None else path
         if path is None:
             raise ConfigurationError(f"workspace {self.id!r} was never loaded or saved, so save() needs a path")
-        path = os.path.abspath(os.fsdecode(path))
+        path = absolute_path(path)
         write_checkpoint(path, self._checkpoint())
         self._path = path
 
     def _checkpoint(self) -> "Checkpoint":
         from pyws._store.checkpoint import Checkpoint
 
+        if self._pool.retired:
+            raise ScopeError(f"workspace {self.id!r} was destroyed, and its arrays with it; save before destroying")
         config = self._config.__getstate__()
         settings = {"id": self.id, "config": config, "capacity": self.stats.capacity, "settled": self._settled}
         return Checkpoint(dict(self._arrays), dict(self._attrs), settings)
@@ -362,3 +364,16 @@ def run_in_scope(function: Function, find_workspace: Callable[[], Workspace]) ->
                 return function(*args, **kwargs)
 
     return cast(Function, functools.wraps(function)(wrapper))
+
+
+class Around:
+    """A scope around a whole program, thread or task, which is not to blame for scopes left open inside it."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def __enter__(self) -> None:
+        self._workspace.open()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._workspace._close_around(error)

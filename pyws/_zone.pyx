@@ -55,7 +55,7 @@ cdef bint extend(Zone* zone, Region* region, size_t needed) noexcept nogil:
 
 
 cdef bint add_region(Zone* zone, size_t needed) noexcept nogil:
-    cdef size_t size = comfortable_size(zone, max(needed, zone.mapped // 4))
+    cdef size_t size = comfortable_size(zone, max(needed, min(zone.mapped, _os.RAM) // 4))
     cdef Region* region = backing_map(zone.backing, size, zone.page_size)
     if not region:
         region = backing_map(zone.backing, round_up(needed, PAGE), zone.page_size)

@@ -15,7 +15,7 @@ from pyws import _config, _registry
 from pyws._config import WorkspaceConfiguration
 from pyws._errors import WorkspaceError
 from pyws._stats import WorkspaceStats
-from pyws._workspace import Workspace
+from pyws._workspace import Around, Workspace
 
 __all__ = ["WorkspacePlugin", "cluster_stats"]
 
@@ -35,9 +35,11 @@ class WorkspacePlugin(distributed.WorkerPlugin):  # type: ignore[misc]
 
     def setup(self, worker: Any) -> None:
         _check_dask()
+        service = _Service(worker, self.config or _registry.default_config)
+        self.teardown(worker)
         if not _served:
             distributed.worker._run_task = _in_workspace(distributed.worker._run_task)
-        _served[worker] = _Service(worker, self.config or _registry.default_config)
+        _served[worker] = service
 
     def teardown(self, worker: Any) -> None:
         if worker in _served:
@@ -74,6 +76,7 @@ class _Service:
 
     def __init__(self, worker: Any, config: WorkspaceConfiguration) -> None:
         self._worker, self._config = worker, _config.with_unnamed_scratch(config)
+        Workspace(self._config).destroy()  # a bad configuration fails the registration, not every task
         self._by_thread: dict[int, Workspace] = {}
         self._watcher = asyncio.get_running_loop().create_task(self._watch())
 
@@ -120,7 +123,7 @@ class _ScopedTask:
         self._task, self._service = task, service
 
     def __call__(self, *args: Any) -> Any:
-        with self._service.workspace():
+        with Around(self._service.workspace()):
             return self._task(*args)
 
     def __getattr__(self, name: str) -> Any:

@@ -103,6 +103,7 @@ PROGRAMS = {
         sys.exit(3)
     """,
     "exception": "def fail():\n    1 / 0\nfail()",
+    "left open": "import pyws, threading\nthreading.Thread(target=pyws.workspace().open().open).start()",
     "syntax": "x = = 1",
     "interrupt": "import signal\nsignal.raise_signal(signal.SIGINT)",
     "threads": """
@@ -132,7 +133,7 @@ PROGRAMS = {
 @pytest.mark.parametrize("program", PROGRAMS.values(), ids=PROGRAMS)
 def test_run_behaves_as_plain_python(tmp_path, program, how):
     (tmp_path / "program.py").write_text(textwrap.dedent(program))
-    arguments = [*how, "--compare", "-m", "--", "two words", "-h"]
+    arguments = [*how, "--co", "--compare", "-m", "--", "two words", "-h"]
     plain, ours = (run(*start, *arguments, cwd=tmp_path) for start in ([sys.executable], [*PYWS, "run"]))
     assert (ours.returncode, ours.stdout, ours.stderr) == (plain.returncode, plain.stdout, plain.stderr)
     assert plain.returncode == -signal.SIGINT or "signal" not in program

@@ -27,6 +27,13 @@ def test_a_spike_is_gone_within_a_hundred_cycles(cycles_before):
     assert resident() - before < 16 * MIB
 
 
+def test_a_ring_shrinks_again_after_a_spike():
+    ring = pyws.workspace(policy_reset="ENDOFBUFFER_REACHED")
+    for nbytes in [10 * MIB] * 3 + [256 * MIB] + [10 * MIB] * 100:
+        cycle(ring, nbytes)
+    assert ring.stats.resident_bytes < 30 * MIB
+
+
 def test_a_need_in_every_fifth_cycle_stays_warm():
     ws = pyws.workspace()
     assert [n for n in range(300) if cycle(ws, 64 * MIB if n % 5 == 0 else MIB)] == [0]

@@ -37,6 +37,10 @@ def test_logging_as_destroyed_marks_the_existing_entry_once(log, make):
     assert [each.id for each in log.get_destroyed()].count(entry.id) == 1
 
 
+def test_a_buffer_at_a_dead_ones_address_gets_its_own_entry(log):
+    assert [log.log(bytearray(size)).nbytes for size in (10, 2000, 30_000)] == [10, 2000, 30_000]
+
+
 def test_the_record_is_bounded_and_is_destroyed_stays_right(log):
     kept = np.ones(1)
     alive = log.log(kept)

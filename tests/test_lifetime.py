@@ -143,6 +143,15 @@ def test_fork_works_while_other_threads_allocate(location):
     assert [spinner.result() for spinner in spinners] == [None] * 3
 
 
+@native_memory
+def test_fork_works_with_more_untouched_arrays_than_ram():
+    run_python("""
+        with pyws.workspace():
+            arrays = [np.empty(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4, "u1") for _ in range(6)]
+        os.fork() and os.wait()
+    """)
+
+
 @locations
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_after_a_fork_neither_process_sees_the_others_writes(location):

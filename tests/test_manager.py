@@ -33,8 +33,9 @@ def test_a_second_configuration_for_an_id_is_an_error_unless_it_agrees(manager):
         with pytest.raises(pyws.ConfigurationError, match=r"max_size=1048576.*replace=True"):
             disagree()
     kept = ws.zeros(3)
-    with pytest.raises(pyws.ConfigurationError):
-        pyws.workspace("id", max_size=-1, replace=True)
+    for impossible in ({"max_size": -1}, {"device_id": 99}):
+        with pytest.raises(pyws.WorkspaceError):
+            pyws.workspace("id", replace=True, **impossible)
     assert pyws.workspace("id") is ws
     assert pyws.workspace("id", max_size=5, replace=True).config.max_size == 5
     assert kept.tolist() == [0, 0, 0]

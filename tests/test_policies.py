@@ -50,6 +50,7 @@ def test_sizing(location, fields, needs, capacity, spilled):
 
 def test_first_loop_waits_for_a_cycle_that_allocates():
     ws = pyws.Workspace(Config(policy_allocation="STRICT"))
+    ws.empty(1)
     with ws:
         pass
     assert run_cycles(ws, 3).capacity == 3 * MIB

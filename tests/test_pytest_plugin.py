@@ -6,8 +6,8 @@ def test_the_fixture_fails_a_test_over_its_budget_or_leaking_and_names_the_lines
 
         def test_within(array_budget):
             with array_budget("1MiB"):
-                for _ in range(10):
-                    np.zeros(100_000)
+                local = np.random.default_rng(0).random(10)  # the first use imports numpy.random
+                [np.zeros(100_000).sum() for _ in local]
 
         def test_over(array_budget):
             with array_budget("1MiB"):

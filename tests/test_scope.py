@@ -183,6 +183,59 @@ def test_a_scope_can_open_in_one_coroutine_and_close_in_another():
     assert pyws.workspace().stats.cycles == 1
 
 
+def test_tasks_that_open_and_close_through_helpers_keep_to_their_own_scopes(manager):
+    ws = pyws.workspace()
+    ws(allocating_from)()
+
+    async def call(function):
+        function()
+
+    async def job(number):
+        with manager.get_and_activate_workspace():
+            assert allocating_from() is ws
+        await call(ws.open)
+        await asyncio.sleep(number % 3 / 1000)
+        await call(ws.close)
+        assert allocating_from() is None
+        ws.open()  # and lost with the task
+
+    async def main():
+        await asyncio.gather(*map(job, range(50)))
+
+    asyncio.run(main())
+    gc.collect()
+    ws.destroy()
+
+
+def stacked(ws):
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(ws)
+        yield
+
+
+def activated(ws):
+    pyws.get_workspace_manager().get_and_activate_workspace(ws.id)
+    try:
+        yield
+    finally:
+        ws.close()
+
+
+@pytest.mark.parametrize("make", [stacked, activated])
+def test_a_generator_that_opens_through_a_helper_is_finalised_like_any_other(make):
+    ws = pyws.workspace()
+    generator = make(ws)
+    contextvars.copy_context().run(next, generator)
+    with ws:
+        generator.close()
+        assert allocating_from() is ws
+    with pyws.workspace("b"):
+        next(generator := make(ws))
+    generator.close()
+    assert allocating_from() is None
+    ws.destroy()
+
+
 def test_a_scope_held_across_yield_covers_the_caller():
     generator = holding(pyws.workspace())
     assert next(generator) is allocating_from() is pyws.workspace()
@@ -220,11 +273,6 @@ def test_finalising_a_generator_in_another_context_disturbs_nothing(elsewhere, r
 
 
 def test_a_collected_generator_releases_its_workspace_even_through_an_exit_stack():
-    def stacked(ws):
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(ws)
-            yield
-
     for make in (holding, stacked):
         cycle = [make(pyws.workspace("a"))]
         cycle.append(cycle)

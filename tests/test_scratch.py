@@ -69,6 +69,11 @@ def test_named_scratch_is_removed_at_exit_but_not_by_a_forked_child(path):
     assert not path.exists()
 
 
+def test_a_workspace_can_be_replaced_by_one_in_the_same_file(path):
+    made = [pyws.workspace(policy_location="MMAP", temp_file_path=path, replace=True) for _ in range(2)]
+    assert (made[0] is not made[1], path.exists()) == (True, True)
+
+
 def test_any_other_file_is_refused_and_left_as_it_was(path):
     path.write_text("thesis")
     for unusable in (path, path / "below", path.parent / "missing/file", f"{path.parent}/missing/", os.devnull):

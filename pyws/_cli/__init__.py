@@ -11,7 +11,7 @@ from pyws._stats import printable
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="pyws", description="Memory workspaces for NumPy.")
+    parser = argparse.ArgumentParser(prog="pyws", allow_abbrev=False, description="Memory workspaces for NumPy.")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, purpose in {
         "ls": "list the arrays and attributes of a file",
@@ -23,7 +23,11 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--json", action="store_true", help="print one JSON object")
     purpose = "run an unedited program with each of its threads in a workspace"
     run = commands.add_parser(
-        "run", help=purpose, description=purpose, usage="%(prog)s [options] (script.py | -m module) [arguments ...]"
+        "run",
+        allow_abbrev=False,
+        help=purpose,
+        description=purpose,
+        usage="%(prog)s [options] (script.py | -m module) [arguments ...]",
     )
     run.add_argument("--config", metavar="FILE", help="a WorkspaceConfiguration as JSON")
     extras = run.add_mutually_exclusive_group()

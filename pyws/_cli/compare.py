@@ -2,6 +2,7 @@
 
 import os
 import signal
+import stat
 import subprocess
 import sys
 from typing import NamedTuple
@@ -44,7 +45,10 @@ def _measure(arguments: list[str]) -> Run:
 
 def compare(program: list[str], options: list[str]) -> int:
     try:
-        runs = {"python": _measure(program), "pyws run": _measure(["-m", "pyws", "run", *options, *program])}
+        runs = {"python": _measure(program)}
+        if sys.stdin and sys.stdin.seekable():
+            os.lseek(0, 0, os.SEEK_SET)
+        runs["pyws run"] = _measure(["-m", "pyws", "run", *options, *program])
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     rows = [
@@ -54,6 +58,8 @@ def compare(program: list[str], options: list[str]) -> int:
     plain, ours = runs.values()
     print("\n" + text_table(("", "time", "page faults", "peak memory", "exit code"), rows))
     status = int(ours.status or plain.status)
+    if sys.stdin and stat.S_ISFIFO(os.fstat(0).st_mode):
+        print("Piped input reaches only the first run. If the program reads it, redirect a file instead.")
     if status:
         print("The program failed, so these figures say little.")
     else:

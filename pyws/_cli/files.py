@@ -34,7 +34,11 @@ def ls(path: str, as_json: bool) -> int:
         tables.append(
             text_table(("attribute", "value"), [(name, shorten.repr(value)) for name, value in attrs.items()])
         )
-    _show(as_json, {"path": path, "ok": True, "arrays": arrays, "attrs": attrs}, "\n\n".join(tables))
+    _show(
+        as_json,
+        {"path": path, "ok": True, "arrays": arrays, "attrs": json.loads(json.dumps(attrs), parse_constant=str)},
+        "\n\n".join(tables),
+    )
     return 0
 
 

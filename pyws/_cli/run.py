@@ -14,7 +14,7 @@ from functools import partial
 from types import ModuleType, TracebackType
 
 from pyws._config import WorkspaceConfiguration, with_unnamed_scratch
-from pyws._workspace import Workspace
+from pyws._workspace import Around, Workspace
 
 
 def prepare(options: argparse.Namespace) -> Callable[[], int]:
@@ -66,7 +66,7 @@ def _cover_threads(config: WorkspaceConfiguration) -> None:
 
         def run_in_workspace() -> None:
             try:
-                with Workspace(config, id=str(thread.name)):
+                with Around(Workspace(config, id=str(thread.name))):
                     run()
             except BaseException as error:
                 error.__traceback__ = _without_our_frames(error.__traceback__)
@@ -105,7 +105,7 @@ def _run(program: list[str], is_module: bool, workspace: Workspace) -> int:
     _cover_threads(workspace.config)
     # Whatever the program raises goes on to the interpreter, which alone knows how to die of Ctrl-C.
     try:
-        with workspace:
+        with Around(workspace):
             if is_module or is_importable:
                 # What `python -m` itself calls; run_module would restore __main__ under the program's other threads.
                 runpy._run_module_as_main(program[0] if is_module else "__main__", is_module)  # type: ignore[attr-defined]

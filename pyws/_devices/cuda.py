@@ -1,10 +1,13 @@
 """CUDA GPUs, through CuPy, which is imported only here and only on use."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from pyws._devices.device import Device
+
+PINNED_BYTES = 32 << 20
 
 
 class CudaDevice(Device):
@@ -34,23 +37,33 @@ class CudaDevice(Device):
         with self.current():
             return self.cupy.zeros(shape, dtype)
 
+    def _in_pinned_pieces(self, on_gpu: Any, on_host: Any) -> Iterator[tuple[Any, Any, Any]]:
+        """Matching pieces of two contiguous arrays, each with pinned memory. CuPy keeps what was once pinned."""
+        on_gpu, on_host = on_gpu.reshape(-1), on_host.reshape(-1)
+        step = PINNED_BYTES // on_host.itemsize
+        for start in range(0, on_host.size, step):
+            piece = on_host[start : start + step]
+            yield on_gpu[start : start + step], piece, self._empty_pinned(piece.shape, on_gpu.dtype)
+
     def upload(self, source: np.ndarray[Any, Any], target: Any) -> None:
         with self.current():
-            pinned = self._empty_pinned(target.shape, target.dtype)
-            pinned[...] = source
-            if target.flags.c_contiguous:
-                target.set(pinned)
-            else:  # CuPy sets only contiguous arrays
-                staged = self.cupy.empty(target.shape, target.dtype)
-                staged.set(pinned)
+            staged = target if target.flags.c_contiguous else self.cupy.empty(target.shape, target.dtype)
+            for on_gpu, on_host, pinned in self._in_pinned_pieces(staged, np.ascontiguousarray(source)):
+                pinned[...] = on_host
+                on_gpu.set(pinned)
+                self._wait()
+            if staged is not target:
                 target[...] = staged
-            self._wait()
+                self._wait()
 
     def download(self, source: Any, target: np.ndarray[Any, Any]) -> None:
+        staged = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
         with self.current():
-            pinned = self._empty_pinned(source.shape, source.dtype)
-            self.cupy.ascontiguousarray(source).reshape(source.shape).get(out=pinned)
-            target[...] = pinned
+            for on_gpu, on_host, pinned in self._in_pinned_pieces(self.cupy.ascontiguousarray(source), staged):
+                on_gpu.get(out=pinned)
+                on_host[...] = pinned
+        if staged is not target:
+            target[...] = staged
 
     def can_reach(self, other: Device) -> bool:
         if not isinstance(other, CudaDevice):

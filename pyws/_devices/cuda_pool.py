@@ -1,12 +1,12 @@
-"""A workspace's arena in GPU memory, and CuPy's way into it.
+"""A workspace's arena in GPU memory.
 
 CuPy tells only the stream that a block is allocated on, so each stream has its own ranges, within which reuse is
 ordered by the stream itself. Memory passes to another stream only as a whole segment, once its stream is idle.
 """
 
 import collections
-import contextlib
-import itertools
+import functools
+import gc
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,15 +16,32 @@ from pyws import _sizing
 from pyws._arena import Ranges
 from pyws._config import DebugMode, WorkspaceConfiguration
 from pyws._devices.cuda import CudaDevice
+from pyws._devices.cuda_scope import thread
 from pyws._errors import OutOfMemoryError
 from pyws._pool import Pool, get_debug_mode
-from pyws._stack import open_workspaces
 from pyws._views import gpu_blocks
 
 ALIGNMENT = 512  # as in CuPy's own pool
 SMALLEST_SEGMENT = 2 << 20  # what the driver rounds to anyway
-IDLE_CYCLES = 48
+CYCLES_PER_SWEEP = 48
+CALLS_PER_SWEEP = 100 * CYCLES_PER_SWEEP
+CUDA_OUT_OF_MEMORY = 2
 _POISON = list(DebugMode).index(DebugMode.POISON)
+
+
+@functools.cache
+def _error_class(cupys: type) -> Any:
+    """Both pyws's error and CuPy's, which CuPy and its users catch."""
+    members = {
+        "__init__": MemoryError.__init__,
+        "__module__": "pyws",
+        "__reduce__": lambda error: (OutOfMemoryError, error.args),
+    }
+    return type("OutOfMemoryError", (OutOfMemoryError, cupys), members)
+
+
+def _is_capturing(stream: Any) -> bool:
+    return bool(stream.ptr and stream.is_capturing())
 
 
 @dataclass(eq=False)
@@ -34,12 +51,15 @@ class _Lane:
     ranges: Ranges = field(default_factory=Ranges)
     cursor: int = 0
 
+    def is_idle(self) -> bool:
+        return self.can_be_asked and not _is_capturing(self.stream) and self.stream.done
+
 
 @dataclass
 class _Segment:
     memory: Any
     lane: _Lane
-    last_cycle: int
+    is_stale: bool = False
 
 
 class _Lease:
@@ -61,29 +81,45 @@ class CudaPool:
         self._segments: dict[int, _Segment] = {}
         self._lock = threading.Lock()
         self._freed: collections.deque[tuple[_Lane, int]] = collections.deque()  # a finaliser must not wait for a lock
-        self._swept_at = 0
+        self._calls = 0
         self.held_bytes = 0
 
     def serve_this_thread(self) -> Callable[[], None]:
         """For the length of a scope. The result ends it."""
-        thread = _thread.state
-        thread.enter(self._cuda, self._device.ordinal)
+        leave = thread.scopes.enter(self._cuda, self._device.ordinal)
 
-        def leave() -> None:
-            thread.leave(self._cuda)
-            if self._pool.cycles - self._swept_at >= IDLE_CYCLES:
-                self._release(unused_since=self._swept_at)
-                self._swept_at = self._pool.cycles
+        def end() -> None:
+            leave()
+            self._tick(CALLS_PER_SWEEP // CYCLES_PER_SWEEP)
 
-        return leave
+        return end
+
+    def _tick(self, calls: int) -> None:
+        """Segments that went unused from one sweep to the next go back. A scope that never ends is swept too."""
+        self._calls += calls
+        if self._calls >= CALLS_PER_SWEEP:
+            self._calls = 0
+            self._release(stale_only=True)
 
     def allocate(self, size: int, fallback: Callable[[int], Any]) -> Any:
-        if not size or self._pool.retired or self._cuda.runtime.getDevice() != self._device.ordinal:
+        is_elsewhere = self._cuda.runtime.getDevice() != self._device.ordinal
+        # A captured graph keeps using its blocks after their arrays have died, and CuPy's pool never unmaps them.
+        if not size or self._pool.retired or is_elsewhere or _is_capturing(self._cuda.get_current_stream()):
             return fallback(size)
+        self._tick(1)
+        try:
+            return self._allocate(size, fallback)
+        except MemoryError:
+            gc.collect()  # as CuPy does
+            self.trim()
+            self._device.cupy.get_default_memory_pool().free_all_blocks()
+        return self._allocate(size, fallback)
+
+    def _allocate(self, size: int, fallback: Callable[[int], Any]) -> Any:
         size = -(-size // ALIGNMENT) * ALIGNMENT
         in_arena = self._pool.route(size)
         if in_arena is None:
-            raise OutOfMemoryError(
+            raise _error_class(self._cuda.memory.OutOfMemoryError)(
                 f"pyws: workspace {self._pool.id!r} could not allocate {size} bytes on {self._device.name} with "
                 f"{self._pool.accounts()['live']} bytes live: the limit is "
                 f"{self._config.max_size or self._pool.capacity} bytes, and policy_spill is FAIL. "
@@ -95,7 +131,7 @@ class CudaPool:
                 lane, address = self._place(size)
             if not self._pool.charge(size, True):
                 self._freed.append((lane, address))
-                return self.allocate(size, fallback)
+                return self._allocate(size, fallback)
             gpu_blocks[address] = self._pool
             lease = _Lease(self._free, lane, address, size)
         else:
@@ -125,7 +161,7 @@ class CudaPool:
     def _lane(self, size_class: int) -> _Lane:
         stream = self._cuda.get_current_stream()
         per_thread = stream.ptr == self._cuda.runtime.streamPerThread  # one handle, but a stream for each thread
-        key = stream.ptr, _thread.state.number if per_thread else 0, size_class
+        key = stream.ptr, thread.scopes.number if per_thread else 0, size_class
         if key not in self._lanes:
             self._lanes[key] = _Lane(stream, isinstance(stream, self._cuda.Stream) and not per_thread)
         return self._lanes[key]
@@ -145,7 +181,7 @@ class CudaPool:
             assert found
         address, start = found
         lane.cursor = address + size if is_ring else 0
-        self._segments[start].last_cycle = self._pool.cycles
+        self._segments[start].is_stale = False
         return lane, address
 
     def _unused(self) -> list[int]:
@@ -162,91 +198,47 @@ class CudaPool:
         memory = None
         for start in self._unused():
             segment = self._segments[start]
-            if size <= segment.memory.size <= 2 * size and segment.lane.can_be_asked and segment.lane.stream.done:
+            if size <= segment.memory.size <= 2 * size and segment.lane.is_idle():
                 memory = self._remove(start)
                 break
         if memory is None:
             # Unused segments are too small or on busy streams. Held beyond the capacity, they only raise the peak.
             if self.held_bytes + size > max(self._pool.capacity, size) + SMALLEST_SEGMENT:
-                self._drop(self._unused(), keep=lane)
-            memory = self._new_memory(size, lane)
-        self._segments[memory.ptr] = _Segment(memory, lane, self._pool.cycles)
+                for start in self._unused():
+                    self._remove(start)
+            memory = self._new_memory(size)
+        self._segments[memory.ptr] = _Segment(memory, lane)
         lane.ranges.add(memory.ptr, memory.size)
         self.held_bytes += memory.size
+        self._forget_empty_lanes()
 
-    def _new_memory(self, size: int, lane: _Lane) -> Any:
-        with contextlib.suppress(self._cuda.runtime.CUDARuntimeError):
-            return self._cuda.Memory(size)
-        self._drop(self._unused(), keep=lane)
-        self._device.cupy.get_default_memory_pool().free_all_blocks()
+    def _new_memory(self, size: int) -> Any:
         try:
             return self._cuda.Memory(size)
         except self._cuda.runtime.CUDARuntimeError as error:
-            raise OutOfMemoryError(
+            if error.status != CUDA_OUT_OF_MEMORY:
+                raise
+            raise _error_class(self._cuda.memory.OutOfMemoryError)(
                 f"pyws: workspace {self._pool.id!r} holds {self.held_bytes} bytes on {self._device.name} and could not "
                 f"get {size} more ({error}). Free some arrays."
             ) from None
 
-    def _drop(self, starts: list[int], keep: _Lane | None = None) -> None:
-        for start in starts:
-            self._remove(start)
-        in_use = {keep, *(segment.lane for segment in self._segments.values())}
+    def _forget_empty_lanes(self) -> None:
+        in_use = {segment.lane for segment in self._segments.values()}
         self._lanes = {key: lane for key, lane in self._lanes.items() if lane in in_use}
 
-    def _release(self, *, unused_since: int | None = None, wait: bool = True) -> None:
+    def _release(self, *, stale_only: bool = False, wait: bool = True) -> None:
         if self._lock.acquire(wait):
             try:
                 self._collect()
-                since = self._pool.cycles + 1 if unused_since is None else unused_since
-                self._drop([start for start in self._unused() if self._segments[start].last_cycle < since])
+                for start in self._unused():
+                    if self._segments[start].is_stale or not stale_only:
+                        self._remove(start)
+                for segment in self._segments.values():
+                    segment.is_stale = True
+                self._forget_empty_lanes()
             finally:
                 self._lock.release()
 
     def trim(self) -> None:
         self._release()
-
-
-_thread_numbers = itertools.count(1)
-
-
-class _ThreadState:
-    """CuPy's allocator is per thread and scopes are per context, so one allocator asks the context at each call."""
-
-    def __init__(self) -> None:
-        self.number = next(_thread_numbers)  # unlike an ident, never used again
-        self._ident = threading.get_ident()
-        self._scopes = 0
-        self._undo: contextlib.ExitStack | None = None
-        self._outer_device = 0
-
-    def enter(self, cuda: Any, ordinal: int) -> None:
-        if self._undo is None:
-            fallback = cuda.get_allocator()
-
-            def allocate(size: int) -> Any:
-                gpu = getattr(next(open_workspaces(), None), "_gpu", None)
-                return fallback(size) if gpu is None else gpu.allocate(size, fallback)
-
-            self._undo, self._outer_device = contextlib.ExitStack(), cuda.runtime.getDevice()
-            self._undo.enter_context(cuda.using_allocator(allocate))
-        self._scopes += 1
-        cuda.runtime.setDevice(ordinal)
-
-    def leave(self, cuda: Any) -> None:
-        self._scopes -= 1
-        # Closed from another thread, the allocator stays until this thread's next scope ends. It only forwards.
-        if threading.get_ident() != self._ident:
-            return
-        gpus = (getattr(workspace, "_gpu", None) for workspace in open_workspaces())
-        cuda.runtime.setDevice(next((gpu._device.ordinal for gpu in gpus if gpu), self._outer_device))
-        if not self._scopes and self._undo:
-            self._undo.close()
-            self._undo = None
-
-
-class _PerThread(threading.local):
-    def __init__(self) -> None:
-        self.state = _ThreadState()
-
-
-_thread = _PerThread()

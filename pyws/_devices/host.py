@@ -6,6 +6,7 @@ import numpy as np
 
 from pyws import _os
 from pyws._devices.device import Device
+from pyws._views import is_file_backed
 
 
 class HostDevice(Device):
@@ -25,7 +26,10 @@ class HostDevice(Device):
 
 
 def fault_in(array: np.ndarray[Any, Any]) -> None:
+    """As if by writing, because a read of untouched RAM only maps the zero page. Files are not dirtied."""
     if array.nbytes:
         reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
         start = array.ctypes.data + sum(reach for reach in reaches if reach < 0)
-        _os.populate(start, sum(map(abs, reaches)) + array.itemsize, array.flags.writeable)
+        _os.populate(
+            start, sum(map(abs, reaches)) + array.itemsize, array.flags.writeable and not is_file_backed(array)
+        )

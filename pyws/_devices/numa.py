@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from pyws import _os
-from pyws._devices.host import HostDevice
+from pyws._devices.host import HostDevice, fault_in
 from pyws._errors import OutOfMemoryError
 
 
 class NumaDevice(HostDevice):
-    def __init__(self, id: int, node: int, cpus: set[int]) -> None:
+    def __init__(self, id: int, node: int, cpus: set[int], is_only_node: bool) -> None:
         super().__init__(id, f"cpu:{id}")
-        self.host_node, self.cpus = node, cpus
+        self.host_node, self.cpus, self._is_only_node = node, cpus, is_only_node
 
     def activate(self) -> None:
         if self.cpus:  # some nodes are memory alone
@@ -25,12 +25,13 @@ class NumaDevice(HostDevice):
     def holds(self, array: Any) -> bool:
         if not isinstance(array, np.ndarray) or not array.nbytes:
             return False
-        _os.populate(array.ctypes.data, 1, array.flags.writeable)  # an untouched page is nowhere yet
+        first_element: Any = (*[slice(1)] * array.ndim, ...)
+        fault_in(array[first_element])  # an untouched page is nowhere yet
         return _os.node_of(array.ctypes.data) == self.host_node
 
     def zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         size = math.prod(shape) * dtype.itemsize
-        if dtype.hasobject or size <= 0:
+        if dtype.hasobject or size <= 0 or self._is_only_node:
             return super().zeros(shape, dtype)
         try:
             memory = _os.Mapping(-1, 0, size, writable=True, private=True)
@@ -52,10 +53,13 @@ def host_devices(
     try:
         fields = dict(re.findall(r"^(\w+):\t(.*)$", status.read_text(errors="replace"), re.MULTILINE))
         allowed_cpus = parse_list(fields["Cpus_allowed_list"])
-        usable = parse_list((nodes / "has_memory").read_text()) & parse_list(fields["Mems_allowed_list"])
+        allowed = parse_list((nodes / "has_memory").read_text()) & parse_list(fields["Mems_allowed_list"])
+        usable = sorted(filter(_os.can_bind, allowed))
         devices: list[HostDevice] = [
-            NumaDevice(id, node, parse_list((nodes / f"node{node}/cpulist").read_text()) & allowed_cpus)
-            for id, node in enumerate(filter(_os.can_bind, sorted(usable)))
+            NumaDevice(
+                id, node, parse_list((nodes / f"node{node}/cpulist").read_text()) & allowed_cpus, len(usable) == 1
+            )
+            for id, node in enumerate(usable)
         ]
         _os.node_of(id(devices))
     except (OSError, KeyError):

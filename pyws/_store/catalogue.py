@@ -10,7 +10,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from pyws._store.dtypes import decode_dtype
-from pyws._store.format import DATA_START, LARGEST_CATALOGUE, LARGEST_NUMBER, Slot, corrupt
+from pyws._store.format import DATA_START, LARGEST_CATALOGUE, Slot, corrupt
 from pyws._values import LONGEST_NAME, json_value
 
 MOST_DIMENSIONS = 64
@@ -33,7 +33,7 @@ class Entry(NamedTuple):
 
 
 class Retired(NamedTuple):
-    """An extent that the commits from `born` up to, but without, `died` use."""
+    """An extent of the commits from `born` to before `died`. If the two are equal, it is that commit's catalogue."""
 
     offset: int
     length: int
@@ -42,7 +42,7 @@ class Retired(NamedTuple):
 
 
 def _are_numbers(values: Any) -> bool:
-    return set(map(type, values)) == {int} and min(values) >= 0 and max(values) <= LARGEST_NUMBER
+    return set(map(type, values)) == {int} and min(values) >= 0 and max(values) < 1 << 63
 
 
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -77,8 +77,7 @@ class Catalogue:
             self.retired: list[Any] = members["retired"]
             if (type(self.end), type(self.attrs), type(self.workspace), type(self.retired)) != (int, dict, dict, list):
                 raise TypeError("a member has the wrong type")
-            for name, value in self.attrs.items():
-                json_value(name, value)
+            self.checked_attrs()
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise corrupt(path, f"its catalogue is malformed ({error})") from None
         self._unparsed, self._rows_start, self._searches_left = data, first_line_end, SEARCHES_BEFORE_PARSING
@@ -91,11 +90,11 @@ class Catalogue:
             rows: dict[str, Any] = _decode(b"{" + self._unparsed[self._rows_start : -1])
         except (ValueError, RecursionError) as error:
             raise corrupt(self.path, f"its catalogue is malformed ({error})") from None
-        self._unparsed = b""
+        self._searches_left = 0
         return rows
 
     def _row(self, name: str) -> Any:
-        if self._unparsed and self._searches_left and isinstance(name, str):
+        if self._searches_left > 0 and isinstance(name, str):
             self._searches_left -= 1
             found = self._unparsed.find(key := b"\n" + _encode(name) + b":")
             if found >= 0:
@@ -106,9 +105,12 @@ class Catalogue:
                     pass  # the full parse tells what is wrong
         return self.arrays[name]
 
+    def checked_attrs(self) -> dict[str, Any]:
+        """A list or dict may have changed since it was assigned."""
+        return {name: json_value(name, value) for name, value in self.attrs.items()}
+
     def encode(self) -> bytes:
-        # The attrs are checked again, as a list or dict may have changed since it was assigned.
-        attrs = {name: json_value(name, value) for name, value in self.attrs.items()}
+        attrs = self.checked_attrs()
         members = {"end": self.end, "attrs": attrs, "workspace": self.workspace, "retired": self.retired, "arrays": {}}
         known, self._lines = self._lines, {}
         for name, entry in self.arrays.items():
@@ -146,7 +148,7 @@ class Catalogue:
 
     def retired_extents(self) -> list[Retired]:
         if not all(
-            type(row) is list and len(row) == 4 and _are_numbers(row) and row[2] < row[3] for row in self.retired
+            type(row) is list and len(row) == 4 and _are_numbers(row) and row[2] <= row[3] for row in self.retired
         ):
             raise corrupt(self.path, "its list of retired extents is malformed")
         return [Retired(*row) for row in self.retired]

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import operator
 import os
 import reprlib
@@ -19,7 +20,7 @@ from pyws._store.catalogue import Catalogue
 from pyws._store.format import corrupt
 from pyws._store.snapshot import Snapshot
 from pyws._store.writer import Writer
-from pyws._values import CheckedMapping, check_dtype, check_name, checked_attribute, storable_array
+from pyws._values import CheckedMapping, absolute_path, check_dtype, check_name, json_value, rows_as, storable_array
 
 _FLAGS = {"a": os.O_CREAT, "w": os.O_CREAT, "x": os.O_CREAT | os.O_EXCL}
 
@@ -39,8 +40,8 @@ class Store(MutableMapping[str, NDArray[Any]]):
     def __init__(self, path: str | os.PathLike[str], mode: str = "r") -> None:
         if mode != "r" and mode not in _FLAGS:
             raise ValueError(f'mode must be "r", "a", "w" or "x", not {mode!r}')
-        self._path, self._mode = os.path.abspath(os.fsdecode(path)), mode
-        self._lock = threading.RLock()
+        self._path, self._mode = absolute_path(path), mode
+        self._lock: Any = contextlib.nullcontext() if mode == "r" else threading.RLock()  # a snapshot never changes
         if mode == "r":
             self._snapshot = Snapshot.newest(self._path)
             return
@@ -130,29 +131,25 @@ class Store(MutableMapping[str, NDArray[Any]]):
         """A zeroed, writable array in the file, to fill in place before the commit."""
         check_dtype(check_name(name), np.dtype(dtype))
         lengths = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+        if min(lengths, default=0) < 0 or math.prod(lengths) * np.dtype(dtype).itemsize >= 1 << 62:
+            raise ValueError(f"cannot create {name!r}: its shape {lengths} is negative or too large")
         item = np.zeros((), dtype)  # NumPy gives unsized text a width, and turns a subarray dtype into axes
         with self._writing() as writer:
             return writer.create(name, np.broadcast_to(item, lengths + item.shape).shape, item.dtype)
 
     def append(self, name: str, rows: ArrayLike) -> None:
         """Add rows along axis 0, or make the array from them."""
-        array = storable_array(check_name(name), rows)
-        if not array.ndim:
-            raise ValueError(f"cannot append a scalar to {name!r}: pass rows, as in [value]")
         with self._writing() as writer:
-            if name not in self:
+            entry, dtype = writer.catalogue.entry(name) if check_name(name) in self else (None, None)
+            array = storable_array(name, rows) if dtype is None else rows_as(name, rows, dtype)
+            if not array.ndim:
+                raise ValueError(f"cannot append a scalar to {name!r}: pass rows, as in [value]")
+            if entry is None:
                 writer.put(name, array, appendable=True)
-                return
-            entry, dtype = writer.catalogue.entry(name)
-            if not entry.shape or list(array.shape[1:]) != entry.shape[1:]:
-                raise ValueError(
-                    f"cannot append rows of shape {array.shape} to {name!r}, of shape {tuple(entry.shape)}"
-                )
-            if not np.can_cast(array.dtype, dtype, "equiv" if isinstance(rows, np.ndarray) else "safe"):
-                raise TypeError(
-                    f"cannot append {array.dtype} rows to {name!r}, which holds {dtype}; convert them first"
-                )
-            writer.append(name, array.astype(dtype, copy=False))
+            elif entry.shape and list(array.shape[1:]) == entry.shape[1:]:
+                writer.append(name, array)
+            else:
+                raise ValueError(f"cannot append shape {array.shape} to {name!r}, of shape {tuple(entry.shape)}")
 
     # Committing
 
@@ -213,7 +210,7 @@ class _Attributes(CheckedMapping[Any]):
     """Always those of the store's present catalogue, which a rollback or a refresh replaces."""
 
     def __init__(self, store: Store) -> None:
-        super().__init__(checked_attribute)
+        super().__init__(json_value)
         self._store = store
 
     def _readable(self) -> dict[str, Any]:

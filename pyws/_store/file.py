@@ -5,7 +5,7 @@ import errno
 import io
 import os
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any, NoReturn
 
 from pyws import _locks, _os
@@ -30,10 +30,10 @@ class File:
 
     def __init__(self, path: str, flags: int) -> None:
         self.path = path
-        self.fd = _locks.open_exclusively(path, flags)  # never mapped, or the lock would outlive the writer
-        self._descriptor = io.FileIO(self.fd, "r+")
+        fd = _locks.open_exclusively(path, flags)  # never mapped, or the lock would outlive the writer
+        self._descriptor = io.FileIO(fd, "r+")
         self._unwritten = range(0)  # written, but not yet sent to the disk
-        self._windows: weakref.WeakSet[_os.Mapping] = weakref.WeakSet()
+        self._windows: MutableMapping[_os.Mapping, Callable[[int], None]] = weakref.WeakKeyDictionary()
         self._last_window: Callable[[], _os.Mapping | None] = lambda: None
         self.failure: str | None = None  # why it must not be written any more
         _open_files.add(self)
@@ -41,6 +41,12 @@ class File:
     @property
     def is_open(self) -> bool:
         return not self._descriptor.closed
+
+    @property
+    def fd(self) -> int:
+        if not self.is_open:  # its number may be another file's by now
+            raise OSError(errno.EBADF, self.failure, self.path)
+        return self._descriptor.fileno()
 
     def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
         if self.failure:
@@ -113,24 +119,23 @@ class File:
             with self.reopened(os.O_RDWR) as fd:
                 lock(fd)
                 window = _os.Mapping(fd, start, max(offset + length - start, WINDOW), writable=True)
-            self._windows.add(window)
+            self._windows[window] = lock
             self._last_window = weakref.ref(window)
         return window
 
-    def seal_windows(self, lock: Callable[[int], None] | None = None) -> None:
+    def seal_windows(self) -> None:
         """From now on, no write through an array from `writable_window` reaches the file."""
         self._last_window = lambda: None
-        for window in list(self._windows):
+        for window, lock in list(self._windows.items()):
             with self.reopened(os.O_RDONLY) as fd:
-                if lock:
-                    lock(fd)
+                lock(fd)
                 try:
                     window.make_private(fd)
                 except OSError as error:
                     raise NoRoomError(
                         error.errno, "no memory to keep an array from create() usable; delete it first", self.path
                     ) from None
-            self._windows.discard(window)
+            del self._windows[window]
 
     def close(self) -> None:
         if self.is_open:

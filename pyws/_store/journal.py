@@ -1,6 +1,8 @@
 """The commit protocol, and the rules by which space is reused. docs/format.md has the argument for both."""
 
+import contextlib
 import functools
+from collections.abc import Callable
 
 from xxhash import xxh3_64_intdigest
 
@@ -20,7 +22,7 @@ from pyws._store.format import (
     padded,
     parse_header,
 )
-from pyws._store.snapshot import check_regular, is_any_commit_locked, lock_commits, read_catalogue
+from pyws._store.snapshot import check_catalogue, check_regular, is_any_commit_locked, lock_commits
 
 FOREVER = 1 << 61
 LEAST_WASTE_TO_TIDY = 32 << 10
@@ -48,8 +50,9 @@ class Journal:
         """Forget all that is staged."""
         file = self.file
         self.header = parse_header(file.path, file.read(0, HEADER_SIZE))
-        self.catalogue = catalogue = read_catalogue(file.fd, file.path, self.header)
-        # Someone may hold arrays that were never committed. They can lie in any gap or slack.
+        data = file.read(self.header.slot.offset, self.header.slot.length)
+        self.catalogue = catalogue = check_catalogue(file.fd, file.path, self.header, data)
+        # Someone may hold arrays that were never committed. They can lie in any gap, slack or retired extent.
         died = self.next_commit
         while died < FOREVER and is_any_commit_locked(file.fd, died):
             died += died - self.header.slot.commit
@@ -57,7 +60,7 @@ class Journal:
         for name in catalogue.arrays:
             entry, _ = catalogue.entry(name)
             catalogue.arrays[name] = entry if gaps_are_free else entry._replace(capacity=entry.nbytes)
-        retired = catalogue.retired_extents()
+        retired = [each if gaps_are_free else each._replace(died=died) for each in catalogue.retired_extents()]
         extents = [(entry.offset, padded(entry.capacity)) for entry in catalogue.arrays.values()]
         extents += [extent[:2] for extent in (*retired, self._old_catalogue())]
         try:
@@ -69,8 +72,9 @@ class Journal:
         self._space = Space(size, retired)
         self._reclaim()
 
-    def lock_staged(self, fd: int) -> None:
-        lock_commits(fd, self.header.slot.commit, self.next_commit)
+    def staged_lock(self) -> Callable[[int], None]:
+        """What a descriptor must do to keep the extents that are staged now, or were committed last."""
+        return functools.partial(lock_commits, first=self.header.slot.commit, last=self.next_commit)
 
     # Space
 
@@ -95,13 +99,21 @@ class Journal:
             self._space.retired.append(Retired(offset, padded(length), born, self.next_commit + is_staged))
             self._unchecked += padded(length) * is_staged
 
+    def abandon(self, offset: int, length: int) -> None:
+        """Free an extent that nobody has seen, after a failed write."""
+        if length:
+            self._space.retired.append(Retired(offset, padded(length), self.next_commit, self.next_commit))
+            with contextlib.suppress(OSError):
+                self._reclaim()
+                self.cut_free_end()
+
     def copy(self, source: int, target: int, length: int) -> None:
         for done in range(0, length, CHUNK):
             self.file.write(target + done, self.file.read(source + done, min(CHUNK, length - done)))
 
     def _old_catalogue(self) -> Retired:
         slot = self.header.slot
-        return Retired(slot.offset, padded(slot.length), slot.commit, slot.commit + 1)
+        return Retired(slot.offset, padded(slot.length), slot.commit, slot.commit)  # readers have no more use for it
 
     def _reclaim(self) -> None:
         newest = self.header.slot.commit
@@ -111,9 +123,10 @@ class Journal:
         def is_read(born: int, died: int) -> bool:
             return born <= newest < died or (born < died and is_any_commit_locked(self.file.fd, born, died))
 
-        self._space.reclaim(lambda born, died: born <= fallback < died or is_read(born, died))
+        self._space.reclaim(lambda born, died: born <= fallback < max(died, born + 1) or is_read(born, died))
         self._held_by_fallback = sum(extent.length for extent in self._space.retired if not is_read(*extent[2:]))
-        self._unchecked = 0  # bytes that may have become free since
+        # Bytes that may have become free since. What is staged and still in use puts the next look off.
+        self._unchecked = -sum(extent.length for extent in self._space.retired if extent.born > newest)
 
     def _drop_fallback(self) -> None:
         if self.header.other != self.header.slot:
@@ -146,7 +159,7 @@ class Journal:
             self.file.write(offset, data)
             self.file.sync()
         except BaseException:
-            self.retire(offset, len(data), self.next_commit)
+            self.abandon(offset, len(data))
             raise
         self._write_slot(Slot(self.next_commit, offset, len(data), xxh3_64_intdigest(data)))
         self._space.retired, self._unchecked = catalogue.retired, FOREVER
@@ -169,7 +182,7 @@ class Journal:
             return
         self._reclaim()
         beyond = {extent[2:] for extent in self._space.retired if extent.offset + extent.length > limit}
-        if any(is_any_commit_locked(self.file.fd, *lifetime) for lifetime in beyond):
+        if any(is_any_commit_locked(self.file.fd, *lifetime) for lifetime in beyond if lifetime[0] < lifetime[1]):
             return
         self._drop_fallback()
         moved = False

@@ -34,8 +34,8 @@ def check_regular(fd: int, path: str) -> None:
         raise ForeignFileError(f"{path!r} is not a regular file")
 
 
-def read_catalogue(fd: int, path: str, header: Header) -> Catalogue:
-    catalogue = Catalogue(path, header.slot, os.pread(fd, header.slot.length, header.slot.offset))
+def check_catalogue(fd: int, path: str, header: Header, data: bytes) -> Catalogue:
+    catalogue = Catalogue(path, header.slot, data)
     size = os.lseek(fd, 0, os.SEEK_END)
     if not 0 <= catalogue.end <= size:
         raise corrupt(path, f"it is truncated to {size} bytes, and its arrays reach to {catalogue.end}")
@@ -59,9 +59,10 @@ class Snapshot:
                 check_regular(fd, path)
                 header = parse_header(path, start := os.pread(fd, HEADER_SIZE, 0))
                 lock_commits(fd, header.slot.commit, header.slot.commit)
+                data = os.pread(fd, header.slot.length, header.slot.offset)
                 # Still the newest once locked, so no writer can have reused its extents.
                 if os.pread(fd, HEADER_SIZE, 0) == start:
-                    catalogue = read_catalogue(fd, path, header)
+                    catalogue = check_catalogue(fd, path, header, data)
                     return cls(catalogue, fd, catalogue.end, private=private)
             finally:
                 os.close(fd)

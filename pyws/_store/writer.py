@@ -68,6 +68,7 @@ class Writer:
         self._changed = False
         self._committed_attrs = repr(self.catalogue.attrs)
         self._unsummed: set[str] = set()  # from create(), and filled in place until the commit
+        self._created_heads: dict[str, NDArray[Any]] = {}  # of those among them that an append has moved
         self._open_checksums: dict[str, tuple[Entry, Checksum]] = {}
         self._snapshots: dict[bool, Snapshot] = {}  # by whether it holds what is staged
 
@@ -105,7 +106,7 @@ class Writer:
         try:
             yield offset
         except BaseException:
-            self.journal.retire(offset, length, self.journal.next_commit)
+            self.journal.abandon(offset, length)
             raise
 
     def _write(self, offset: int, array: NDArray[Any], checksum: Checksum, order: str = "C") -> None:
@@ -120,6 +121,7 @@ class Writer:
         self.catalogue.arrays[name] = entry
         self.catalogue.end = max(self.catalogue.end, entry.offset + entry.nbytes)
         self._unsummed.discard(name)
+        self._created_heads.pop(name, None)
         if old is not None and old.offset != entry.offset:
             self._retire(old)
 
@@ -145,7 +147,7 @@ class Writer:
         with self._new_extent(size) as offset:
             file.reserve_zeros(offset, size)
             entry = Entry(described, list(shape), "C", offset, size, size, self.journal.next_commit, 0, 0)
-            array = view(file.writable_window(offset, size, self.journal.lock_staged), entry, dtype)
+            array = view(file.writable_window(offset, size, self.journal.staged_lock()), entry, dtype)
         self._stage(name, entry)
         self._unsummed.add(name)
         return array
@@ -153,12 +155,14 @@ class Writer:
     def append(self, name: str, rows: NDArray[Any]) -> None:
         """The rows must fit the array in dtype and shape."""
         entry: Entry = self.catalogue.arrays[name]
-        if entry.order == "F" or name in self._unsummed:
+        is_created = name in self._unsummed
+        head = self._created_heads.get(name, self.array(name)) if is_created else None
+        if entry.order == "F":
             if not self.is_intact(name):
                 raise corrupt(self.catalogue.path, f"the array {name!r} fails its checksum")
             self.put(name, self.array(name), appendable=True)
             entry = self.catalogue.arrays[name]
-        checksum, size = self._resume_checksum(name, entry), entry.nbytes + rows.nbytes
+        checksum, size = Checksum() if is_created else self._resume_checksum(name, entry), entry.nbytes + rows.nbytes
         if size <= entry.capacity:
             self._write(entry.offset + entry.nbytes, rows, checksum)
         else:
@@ -169,7 +173,11 @@ class Writer:
         shape = [entry.shape[0] + len(rows), *entry.shape[1:]]
         entry = entry._replace(shape=shape, nbytes=size, seed=checksum.seed, checksum=checksum.value)
         self._stage(name, entry)
-        self._open_checksums[name] = entry, checksum
+        if head is None:
+            self._open_checksums[name] = entry, checksum
+        else:  # its owner may go on filling it where it was
+            self._unsummed.add(name)
+            self._created_heads[name] = head
 
     def _resume_checksum(self, name: str, entry: Entry) -> Checksum:
         known, checksum = self._open_checksums.pop(name, (None, Checksum()))
@@ -185,6 +193,7 @@ class Writer:
         entry = self.catalogue.arrays.pop(name)
         self._changed = True
         self._unsummed.discard(name)
+        self._created_heads.pop(name, None)
         self._open_checksums.pop(name, None)
         self._retire(entry)
 
@@ -199,8 +208,11 @@ class Writer:
     def commit(self) -> None:
         if not self.has_staged_work:
             return
-        self.journal.file.seal_windows(self.journal.lock_staged)
+        self.catalogue.checked_attrs()  # while the arrays from create() are still joined to the file
+        self.journal.file.seal_windows()
         for name in list(self._unsummed):
+            if name in self._created_heads:
+                self._write(self.catalogue.arrays[name].offset, self._created_heads[name], Checksum())
             checksum = self._snapshot_for(name).checksum(name)
             self._stage(name, self.catalogue.arrays[name]._replace(seed=checksum.seed, checksum=checksum.value))
         self._snapshots.clear()
@@ -227,7 +239,7 @@ class Writer:
         if file.is_open:
             # A window that cannot be sealed stays shared, over extents that its lock keeps out of use.
             with contextlib.suppress(MemoryError):
-                file.seal_windows(self.journal.lock_staged)
+                file.seal_windows()
             self.journal.reload()
             with contextlib.suppress(OSError):
                 self.journal.cut_free_end()

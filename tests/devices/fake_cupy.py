@@ -15,11 +15,18 @@ def make_cupy(memory_limit=1 << 30):
     copies, held, pinned = collections.Counter(), collections.Counter(), set()
 
     class CUDARuntimeError(RuntimeError):
-        pass
+        status = 2
+
+    class OutOfMemoryError(MemoryError):
+        def __init__(self, size, total, limit=0):
+            super().__init__(f"{size} {total} {limit}")
 
     class Stream:
         def __init__(self, ptr=None):
-            self.ptr, self.done = id(self) if ptr is None else ptr, True
+            self.ptr, self.done, self.capturing = id(self) if ptr is None else ptr, True, False
+
+        def is_capturing(self):
+            return self.capturing
 
         def synchronize(self):
             self.done = True
@@ -97,7 +104,11 @@ def make_cupy(memory_limit=1 << 30):
             self.strides, self.fill, self.tolist = self._view.strides, self._view.fill, self._view.tolist
 
         def reshape(self, shape):
-            return ndarray(shape, self.dtype, self.data)
+            return ndarray(self._view.reshape(shape).shape, self.dtype, self.data)
+
+        def __getitem__(self, rows):
+            piece = self._view[rows]
+            return ndarray(piece.shape, self.dtype, MemoryPointer(self.data.mem, piece.ctypes.data - self.data.mem.ptr))
 
         def copy(self, order):
             copy = ndarray(self.shape, self.dtype)
@@ -136,6 +147,7 @@ def make_cupy(memory_limit=1 << 30):
     cuda = SimpleNamespace(
         **{each.__name__: each for each in (Stream, Device, Memory, UnownedMemory, MemoryPointer, using_allocator)},
         runtime=runtime,
+        memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
         get_allocator=lambda: thread.allocator or default_allocator,
         get_current_stream=lambda: thread.streams[-1],
     )

@@ -59,8 +59,9 @@ def test_the_policies_hold_on_the_gpu(cupy, manager):
 
 def test_an_impossible_request_leaves_the_workspace_usable(cupy):
     with on_gpu() as ws:
-        with pytest.raises(pyws.OutOfMemoryError, match="cuda:0"):
+        with pytest.raises(pyws.OutOfMemoryError, match="cuda:0") as caught:
             cupy.empty(4096 * GIB, "u1")
+        assert isinstance(caught.value, cupy.cuda.memory.OutOfMemoryError)
         assert pyws.is_attached(cupy.empty(1))
     assert ws.stats.capacity < MIB
 
@@ -72,6 +73,28 @@ def test_a_spike_goes_back_by_itself_and_trim_gives_back_the_rest(cupy):
     assert ws.stats.resident_bytes == 2 * MIB
     ws.trim()
     assert ws.stats.resident_bytes == 0
+
+
+def test_one_long_scope_gives_back_memory_and_streams(double):
+    with on_gpu() as ws:
+        double.empty(64 * MIB, "u1")
+        streams = weakref.WeakSet()
+        for _ in range(10_000):
+            with double.cuda.Stream() as stream:
+                streams.add(stream)
+                double.empty(1)
+        assert (ws.stats.resident_bytes, len(streams)) == (2 * MIB, 1)
+
+
+def test_a_graph_is_captured_on_cupys_own_memory(double):
+    with on_gpu(), double.cuda.Stream() as stream:
+        stream.capturing = True
+        assert not pyws.is_attached(double.empty(1))
+
+
+def test_a_large_transfer_goes_in_pieces(cupy, affinity):
+    array = np.arange(5_000_001)
+    assert np.array_equal(affinity.replicate_to_device(0, affinity.replicate_to_device("cuda:0", array)), array)
 
 
 def test_interleaved_tasks_each_allocate_from_their_own(cupy):
@@ -121,7 +144,8 @@ def test_a_scope_selects_its_gpu_and_leaves_other_gpus_to_cupy(double):
         assert (double.empty(1).device.id, pyws.workspace_of(double.empty(1))) == (1, ws)
         with double.cuda.Device(0):
             assert not pyws.is_attached(double.empty(1))
-    assert double.cuda.runtime.getDevice() == 0
+        array = double.empty(1)
+    assert (double.cuda.runtime.getDevice(), pyws.detach(array).device.id) == (0, 1)
 
 
 def test_ensure_location_copies_only_when_the_other_side_is_newer(double, affinity):

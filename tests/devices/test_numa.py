@@ -5,7 +5,7 @@ import numpy as np
 
 import pyws
 from pyws import _affinity, _os
-from pyws._devices.numa import host_devices
+from pyws._devices.numa import NumaDevice, host_devices
 from tests.support import MIB, address, native_memory, on_thread, resident
 
 
@@ -14,12 +14,13 @@ def policy_at(array):
     return max((int(start, 16), policy) for start, policy in mappings if int(start, 16) <= address(array))[1]
 
 
-def test_only_a_workspace_that_asks_for_a_node_is_bound(numa, affinity):
+def test_only_a_workspace_that_asks_for_a_node_is_bound(numa):
     cpus, bound = os.sched_getaffinity(0), f"bind:{_affinity.hosts()[0].host_node}"
     for size in (8, 10_000, MIB):
         assert policy_at(pyws.Workspace(device_id="cpu:0").zeros(size)) == bound
         assert policy_at(pyws.Workspace().zeros(size)) == "default"
-    assert policy_at(affinity.replicate_to_device(0, np.ones(5))) == bound
+    one_of_several = NumaDevice(0, _affinity.hosts()[0].host_node, cpus, is_only_node=False)
+    assert policy_at(one_of_several.zeros((5,), np.dtype(float))) == bound
     assert os.sched_getaffinity(0) == cpus
 
 
@@ -40,6 +41,13 @@ def test_touch_faults_the_pages_in(affinity):
     affinity.touch(array)
     assert resident() - before > 60 * MIB
     assert not array.any()
+
+
+def test_touch_does_not_dirty_a_mapped_file(affinity, path):
+    array = np.memmap(path, np.uint8, "w+", shape=8 * MIB)
+    affinity.touch(array)
+    assert affinity.get_device_for_array(array) in range(affinity.get_number_of_devices())
+    assert path.stat().st_blocks * 512 < 4 * MIB
 
 
 def test_the_topology_keeps_to_what_the_process_may_use(numa, tmp_path, monkeypatch):

@@ -1,4 +1,5 @@
 import io
+import random
 import tracemalloc
 
 import numpy as np
@@ -203,6 +204,17 @@ def test_appends_add_up_across_commits_and_reopening(path, start):
     assert contents_at(path)[0]["log"] == (expected.dtype, expected.shape, expected.tobytes())
 
 
+def test_a_created_array_can_be_filled_after_an_append_and_after_a_refused_create(path):
+    with pyws.open(path, "x") as store:
+        made = store.create("a", 3)
+        store.append("a", [8])
+        store.append("a", [9])
+        with pytest.raises(pyws.OutOfMemoryError):
+            store.create("too large", 2**60, "u1")
+        made[:] = 1
+    assert contents_at(path)[0]["a"][2] == np.array([1.0, 1, 1, 8, 9]).tobytes()
+
+
 def test_an_append_must_fit(path):
     with pyws.open(path, "x") as store:
         store.update(log=np.zeros((1, 2)), scalar=1)
@@ -210,8 +222,11 @@ def test_an_append_must_fit(path):
         for name, rows in (("log", np.zeros(2)), ("log", np.zeros((1, 3))), ("log", 1.0), ("scalar", [1])):
             with pytest.raises(ValueError, match="cannot append"):
                 store.append(name, rows)
-        with pytest.raises(TypeError, match="float32"):
-            store.append("log", np.zeros((1, 2), "f4"))
+        store.append("bytes", np.zeros(0, "u1"))
+        for name, rows in (("log", np.zeros((1, 2), "i8")), ("bytes", [256]), ("bytes", [0.5]), ("bytes", ["1"])):
+            with pytest.raises(TypeError, match="convert them first"):
+                store.append(name, rows)
+        store.append("bytes", [255])
         assert store["log"].tolist() == [[0, 0], [1, 2]]
 
 
@@ -260,15 +275,13 @@ def test_a_store_shows_a_table_in_which_names_stay_text(path):
     assert "closed" in repr(store)
 
 
-operations = st.tuples(
-    st.sampled_from(["put", "append", "create", "delete", "hold", "let go", "commit", "rollback", "reopen"]),
-    st.sampled_from("ab"),
-    st.sampled_from([0, 1, 20, 9000]),
-)
+OPERATIONS = ["put", "commit", "hold"] * 3 + ["append", "create", "delete", "let go", "let go", "rollback", "reopen"]
 
 
-@given(program=st.lists(operations, min_size=10, max_size=40))
-def test_any_sequence_matches_a_dict_and_held_arrays_never_change(tmp_path_factory, program):
+@pytest.mark.parametrize("seed", range(40))
+def test_any_sequence_matches_a_dict_and_held_arrays_never_change(tmp_path_factory, seed):
+    choose = random.Random(seed).choice
+    program = [(choose(OPERATIONS), choose("abc"), choose([0, 1, 600, 5000, 30_000])) for _ in range(150)]
     path = tmp_path_factory.mktemp("model") / "model.pyws"
     store, staged, committed, held = pyws.open(path, "x"), {}, {}, []
     for serial, (operation, name, length) in enumerate(program, 1):

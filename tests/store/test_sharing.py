@@ -53,6 +53,28 @@ def test_the_file_stays_within_three_times_its_contents_whatever_the_sizes(path)
         store.verify()
 
 
+def test_an_array_kept_from_each_commit_pins_no_catalogues(path):
+    kept = []
+    with pyws.open(path, "x") as store:
+        for number in range(300):
+            store[str(number)] = np.ones(8)
+            store.commit()
+            kept.append(store[str(number)])
+    assert path.stat().st_size < 150_000
+
+
+def test_an_array_from_before_a_rollback_survives_in_reused_space(path):
+    with pyws.open(path, "x") as store:
+        for value in (1, 2):
+            store["a"] = np.full(100_000, value)
+            store.commit()
+        store["b"] = np.full(100_000, 3)
+        held = store["b"]
+        store.rollback()
+        store["c"] = np.full(100_000, 4)
+    assert set(held) == {3}
+
+
 def test_assigning_again_and_again_before_a_commit_reuses_space(path):
     with pyws.open(path, "x") as store:
         for _ in range(50):
@@ -99,21 +121,24 @@ def test_a_second_writer_gets_a_clear_error_until_the_first_closes(path):
 def test_a_forked_child_neither_writes_nor_keeps_the_writers_lock(path):
     go, signal = os.pipe()
     store = pyws.open(path, "a")
-    made = store.create("made", 1000)
+    made = store.create("made", 100_000)
 
     def child():
         os.read(go, 1)
+        assert not made.any()
         made[:] = 9
-        with pytest.raises(OSError, match="forked"):
-            store["a"] = [1]
+        for use in (lambda: store.update(a=[1]), lambda: store["made"]):
+            with pytest.raises(OSError, match="forked"):
+                use()
         store.close()
         return True
 
     child_succeeded = in_forked_child(child)
     store.close()
-    write(path, b=[2])
+    made = None
+    write(path, "w", b=[2])
     os.write(signal, b"x")
     assert child_succeeded()
-    assert list(contents_at(path)[0]) == ["made", "b"]
+    assert list(contents_at(path)[0]) == ["b"]
     os.close(go)
     os.close(signal)
