@@ -224,15 +224,19 @@ def test_it_runs_under_an_address_space_limit():
 def test_a_thousand_threads_each_have_a_workspace_in_little_memory():
     run_python("""
         threading.stack_size(256 * KIB)
-        limit(resource.RLIMIT_AS, status_bytes("VmSize") + 3 * GIB)
-        barrier, results, before = threading.Barrier(1000), [], status_bytes("VmRSS")
+        barrier, results = threading.Barrier(1001, timeout=100), []
         def work():
+            barrier.wait()
             with pyws.workspace():
                 a = np.ones(20_000)
-                barrier.wait(100)
+                barrier.wait()
                 results.append(pyws.is_attached(a) and a.sum() == 20_000)
         threads = [threading.Thread(target=work) for _ in range(1000)]
         [thread.start() for thread in threads]
+        before = status_bytes("VmRSS")
+        limit(resource.RLIMIT_AS, status_bytes("VmSize") + GIB)  # beyond what the threads themselves take
+        barrier.wait()
+        barrier.wait()
         [thread.join() for thread in threads]
         assert results == [True] * 1000
         assert status_bytes("VmHWM") - before < 300 * MIB
