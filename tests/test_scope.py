@@ -346,6 +346,7 @@ def test_a_thread_that_ends_inside_a_scope_leaves_the_workspace_destroyable():
     thread = threading.Thread(target=ws.open)
     thread.start()
     thread.join()
+    del thread  # from Python 3.14 on, it holds its context
     gc.collect()
     ws.destroy()
     assert "destroyed" in repr(ws)
