@@ -128,7 +128,7 @@ class AffinityManager:
 
     def replicate_to_device(self, device_id: DeviceId, array: Any) -> Any:
         """An independent copy there, which belongs to no workspace."""
-        if isinstance(array, np.ma.MaskedArray):
+        if isinstance(array, np.ndarray) and hasattr(array, "mask"):
             raise TypeError("a replica of a MaskedArray would lose its mask; replicate the data and the mask apart")
         twins = self._twins.get(id(array))
         if twins and twins.twin is not None and twins.newest is not Location.EVERYWHERE:

@@ -253,6 +253,7 @@ cdef bint arena_is_sound(Arena* arena, Block* fence) noexcept nogil:
 
 
 @cython.final
+@cython.no_gc_clear
 cdef class Ranges:
     """An arena for Python callers, who bring the address ranges and the locking."""
 

@@ -26,6 +26,7 @@ def set_debug_mode(int mode):
 
 
 @cython.final
+@cython.no_gc_clear
 cdef class Pool:
     """It lives until its workspace and its last array are both gone. Its functions need the GIL, if there is one."""
 

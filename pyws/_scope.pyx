@@ -216,7 +216,7 @@ cdef class Scoped(Scoping):
     def _attach(self, Pool pool):
         self._pool, self.handler, self.held = pool, new_handler(pool), {}
 
-    def __dealloc__(self):
+    def __del__(self):  # not __dealloc__, by when a cyclic collection has cleared the pool
         if self._pool is not None:
             retire(self._pool)
 

@@ -105,7 +105,7 @@ PROGRAMS = {
     "exception": "def fail():\n    1 / 0\nfail()",
     "left open": "import pyws, threading\nthreading.Thread(target=pyws.workspace().open().open).start()",
     "syntax": "x = = 1",
-    "interrupt": "import signal\nsignal.raise_signal(signal.SIGINT)",
+    "interrupt": "import signal\nsignal.signal(2, signal.default_int_handler)\nsignal.raise_signal(signal.SIGINT)",
     "threads": """
         import atexit, threading, time
         class Late(threading.Thread):

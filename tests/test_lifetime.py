@@ -53,6 +53,17 @@ def test_after_destroy_each_array_gives_its_pages_back_as_it_dies_on_any_thread(
 
 
 @native_memory
+def test_a_workspace_that_is_collected_in_a_cycle_gives_its_memory_back():
+    before, ws = resident(), pyws.Workspace()
+    ws.cycle, survivor = ws, ws.zeros(10)
+    ws(filled)(100 * MIB)
+    del ws
+    gc.collect()
+    assert resident() - before < 4 * MIB
+    assert pyws.is_attached(survivor)
+
+
+@native_memory
 def test_a_finished_threads_memory_goes_back_even_if_its_workspace_is_held():
     def work():
         with pyws.workspace() as ws:
