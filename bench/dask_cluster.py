@@ -18,7 +18,7 @@ def job(client, megabytes):
     import dask.array as da
     from distributed import wait
 
-    x = da.random.default_rng(0).random(64_000_000, chunks=megabytes * 125_000).persist()
+    x = da.random.default_rng(0).random(32_000_000, chunks=megabytes * 125_000).persist()
     wait(x)
     y = (x - 0.5) * 2
     total = (da.sqrt(y * y + 1) * (x + 3) - abs(y) / (x + 1) + da.maximum(x, y) * y).sum()
@@ -57,7 +57,7 @@ def measure(case, contender):
 def main():
     print(machine())
     results = in_rounds(
-        (*CHUNK_MEGABYTES, "release"), 3, lambda case: {c: in_fresh_process(__file__, case, c) for c in CONTENDERS}
+        (*CHUNK_MEGABYTES, "release"), 2, lambda case: {c: in_fresh_process(__file__, case, c) for c in CONTENDERS}
     )
     released, rows, ratios = results.pop("release"), [], []
     for megabytes, row in results.items():

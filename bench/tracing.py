@@ -45,7 +45,7 @@ def measure(workload, tracer=None):
 
 def main():
     print(machine())
-    results = in_rounds(WORKLOADS, 3, lambda name: race(__file__, {t: ((name, t), None) for t in TRACERS}, 1))
+    results = in_rounds(WORKLOADS, 2, lambda name: race(__file__, {t: ((name, t), None) for t in TRACERS}, 1))
     groups = {
         "HEAVY, geometric mean": {name: results[name] for name in HEAVY},
         "tiny_arrays": {"": results["tiny_arrays"]},

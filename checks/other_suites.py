@@ -22,11 +22,11 @@ FULL = {
 }
 SLICE = {
     "a slice": (
-        [f"{CORE}.tests.test_numeric", f"{CORE}.tests.test_indexing", "numpy.lib.tests.test_io", "scipy.cluster"],
+        [f"{CORE}.tests.test_numeric", f"{CORE}.tests.test_indexing", "numpy.lib.tests.test_io", "scipy.cluster"]
+        + [f"{CORE}.tests.test_mem_policy"],
         ["RAM", "POISON", "MMAP"],
     )
 }
-EXPECTED = {}  # the end of a test's name: why it cannot pass in a scope
 
 
 def run(packages, mode, directory):
@@ -38,6 +38,7 @@ def run(packages, mode, directory):
         "OPENBLAS_NUM_THREADS": "1",
         "PYTHONHASHSEED": "0",
     }
+    env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"  # some tests build an extension with meson
     with open(place / "log", "w") as log:
         subprocess.run([*command, "--pyargs", *packages], cwd=place, env=env, stdout=log, stderr=log)
     if not (place / "outcomes.json").exists():
@@ -49,15 +50,14 @@ def compare(title, plain, ours):
     passed = {test for test, outcome in ours["outcomes"].items() if outcome == "passed"}
     failed = [test for test, outcome in ours["outcomes"].items() if outcome == "failed"]
     new = [test for test in failed if plain["outcomes"].get(test) != "failed"]
-    unexpected = [test for test in new if not test.endswith(tuple(EXPECTED))]
     print(
         f"{title}: {len(passed):,} passed with {ours['allocations']:,} allocations; {len(failed) - len(new)} fail "
-        f"without pyws too, {len(new) - len(unexpected)} as expected, {len(unexpected)} otherwise. See {ours['log']}",
-        *unexpected,
+        f"without pyws too, and {len(new)} only with it. See {ours['log']}",
+        *new,
         sep="\n  ",
         flush=True,
     )
-    return bool(passed and ours["allocations"] and not unexpected)
+    return bool(passed and ours["allocations"] and not new)
 
 
 def main():

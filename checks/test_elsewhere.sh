@@ -23,4 +23,4 @@ if $sanitize; then
     export LD_PRELOAD
 fi
 venv/bin/python -c 'import sys, numpy; print(sys.version, "with NumPy", numpy.__version__)'
-venv/bin/python -m pytest -q
+venv/bin/python -m pytest -q --basetemp "$copy/tmp"

@@ -6,7 +6,7 @@ from cpython.ref cimport Py_XDECREF
 from libc.stdint cimport uint32_t
 from libc.stdlib cimport calloc, free, malloc, realloc
 from libc.string cimport memset
-from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+from posix.time cimport CLOCK_MONOTONIC, CLOCK_MONOTONIC_COARSE, clock_gettime, timespec
 
 from pyws._compiler cimport next_number
 from pyws._stack cimport Scope, skip_abandoned, top
@@ -28,6 +28,7 @@ cdef extern from "Python.h":
 cdef enum:
     MOMENTS = 1024
     REMEMBERED_DEATHS = 10000
+    VISIBLE = 4096  # a smaller change cannot be seen in the picture, and is not worth the exact clock
     LIBRARY_FRAME = -1
     IMPORT_FRAME = -2
 
@@ -66,9 +67,9 @@ cdef list recorders = []  # also the lock, through critical sections, which let 
 cdef uint64_t scopes_numbered = 0
 
 
-cdef inline double now() noexcept nogil:
+cdef inline double now(bint exactly=True) noexcept nogil:
     cdef timespec time
-    clock_gettime(CLOCK_MONOTONIC, &time)
+    clock_gettime(CLOCK_MONOTONIC if exactly else CLOCK_MONOTONIC_COARSE, &time)
     return time.tv_sec + 1e-9 * time.tv_nsec
 
 
@@ -99,6 +100,8 @@ cdef class Recorder:
     cdef Site* sites
     cdef size_t site_room
     cdef dict workspace_numbers  # by id
+    cdef uint64_t last_pool, last_scope
+    cdef uint32_t last_workspace
     cdef Table capacities  # pool serial: capacity
     cdef size_t capacity
     cdef Moment moments[MOMENTS]
@@ -215,15 +218,19 @@ cdef class Recorder:
         if capacity != known:
             put(&self.capacities, pool.serial, capacity)
             self.capacity += capacity - known
-        number = self.workspace_numbers.get(pool.id)
-        return self.workspace_numbers.setdefault(pool.id, len(self.workspace_numbers)) if number is None else number
+        if pool.serial != self.last_pool:
+            self.last_workspace = self.workspace_numbers.setdefault(pool.id, len(self.workspace_numbers))
+            self.last_pool = pool.serial
+        return self.last_workspace
 
     cdef uint64_t enter_scope(self) except? 0:
         cdef Scope scope = skip_abandoned(top())
         if scope is None or scope.workspace is None or scope.context is None:
             return 0
         scope.serial = scope.serial or next_number(&scopes_numbered)
-        put(&self.open_scopes, scope.serial, True)
+        if scope.serial != self.last_scope:
+            put(&self.open_scopes, scope.serial, True)
+            self.last_scope = scope.serial
         return scope.serial
 
     cdef int allocated(self, size_t address, size_t nbytes, Pool pool) except -1:
@@ -237,10 +244,11 @@ cdef class Recorder:
         if not record:
             raise MemoryError
         self.allocations += 1
-        entry.serial, entry.address, entry.nbytes, entry.time = self.allocations, address, nbytes, now() - self.start
+        entry.serial, entry.address, entry.nbytes = self.allocations, address, nbytes
+        entry.time = max(now(nbytes >= VISIBLE) - self.start, self.duration)
         record[0] = entry
         table_put(&self.live, address, record)
-        cdef bint spilled = in_workspace and not pool.holds(address)
+        cdef bint spilled = in_workspace and pool.state.budget.spilled and not pool.holds(address)
         cdef Site* site = self.changing_site(entry.site)
         site.allocations += 1
         site.total_bytes += nbytes
@@ -267,8 +275,7 @@ cdef class Recorder:
         site.outlived_bytes += record.nbytes * self.has_outlived(record)
         self.live_bytes -= record.nbytes
         if self.recording:
-            # A small free cannot be seen in the picture, so it is not worth reading the clock for.
-            self.moment(now() - self.start if record.nbytes >= 4096 else 0)
+            self.moment(now() - self.start if record.nbytes >= VISIBLE else 0)
         self.dead[self.deaths % REMEMBERED_DEATHS] = record[0]
         self.deaths += 1
         free(record)
