@@ -37,7 +37,13 @@ cdef extern from * nogil:
     #include <sys/mman.h>
     #include <sys/syscall.h>
     #include <unistd.h>
+    #ifdef __GLIBC__
+    #include <malloc.h>
+    #else
+    #define malloc_trim(pad) 0
+    #endif
     """
+    int malloc_trim(size_t pad)
     enum:
         FALLOC_FL_KEEP_SIZE
         FALLOC_FL_PUNCH_HOLE
@@ -201,6 +207,12 @@ def start_writeback(int fd, size_t offset, size_t size):
     """Have the disk begin on a range now. It promises nothing: errors surface at the next sync."""
     with nogil:
         sync_file_range(fd, offset, size, SYNC_FILE_RANGE_WRITE)
+
+
+def trim_heap():
+    """Give back the free pages of malloc's heap, where an arena keeps its records."""
+    with nogil:
+        malloc_trim(0)
 
 
 def can_bind(int node):

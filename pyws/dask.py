@@ -11,7 +11,7 @@ from typing import Any
 import distributed
 import distributed.worker
 
-from pyws import _config, _registry
+from pyws import _config, _os, _registry
 from pyws._config import WorkspaceConfiguration
 from pyws._errors import WorkspaceError
 from pyws._stats import WorkspaceStats
@@ -106,6 +106,8 @@ class _Service:
                 seen[workspace] = stats.cycles, still
                 if (pressed or still >= _IDLE_WATCHES) and stats != trimmed_at.get(workspace):
                     workspace.trim()
+                    if not pressed:
+                        _os.trim_heap()
                     trimmed_at[workspace] = workspace.stats
 
     def stop(self) -> None:
