@@ -22,8 +22,11 @@ FULL = {
 }
 SLICE = {
     "a slice": (
-        [f"{CORE}.tests.test_numeric", f"{CORE}.tests.test_indexing", "numpy.lib.tests.test_io", "scipy.cluster"]
-        + [f"{CORE}.tests.test_mem_policy"],
+        [
+            *(f"{CORE}.tests.test_{part}" for part in ("numeric", "indexing", "mem_policy")),
+            "numpy.lib.tests.test_io",
+            "scipy.cluster",
+        ],
         ["RAM", "POISON", "MMAP"],
     )
 }
