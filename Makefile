@@ -15,7 +15,7 @@ test: .venv/with-test
 lint: .venv/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint pyws
+	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint pyws
 	$(BIN)/mypy
 
 bench: .venv/with-bench
