@@ -18,6 +18,7 @@ cdef size_t resident_bytes(size_t address, size_t size) noexcept nogil
 cdef int bind(size_t address, size_t size, int node) noexcept nogil
 
 cdef int open_unnamed(const char* directory) noexcept nogil
+cpdef void overwrite_in_place(int fd) noexcept nogil
 cdef int resize_file(int fd, size_t size) noexcept nogil
 cdef int reserve(int fd, size_t offset, size_t size) noexcept nogil
 cdef int punch(int fd, size_t offset, size_t size) noexcept nogil

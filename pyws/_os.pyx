@@ -34,6 +34,7 @@ cdef extern from * nogil:
     """
     #include <fcntl.h>
     #include <stdlib.h>
+    #include <sys/ioctl.h>
     #include <sys/mman.h>
     #include <sys/syscall.h>
     #include <unistd.h>
@@ -42,8 +43,13 @@ cdef extern from * nogil:
     #else
     #define malloc_trim(pad) 0
     #endif
+    #define PYWS_GET_FILE_FLAGS _IOR('f', 1, long)
+    #define PYWS_SET_FILE_FLAGS _IOW('f', 2, long)
     """
     int malloc_trim(size_t pad)
+    const unsigned long GET_FILE_FLAGS "PYWS_GET_FILE_FLAGS"
+    const unsigned long SET_FILE_FLAGS "PYWS_SET_FILE_FLAGS"
+    int ioctl(int fd, unsigned long request, ...)
     enum:
         FALLOC_FL_KEEP_SIZE
         FALLOC_FL_PUNCH_HOLE
@@ -64,6 +70,7 @@ cdef enum:
     COLLAPSE = 25
     POLICY_BIND = 2
     NODE_OF_ADDRESS = 3  # MPOL_F_NODE | MPOL_F_ADDR
+    NO_COPY_ON_WRITE = 0x00800000
     MASK_WORDS = 16
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
@@ -173,7 +180,16 @@ cdef int open_unnamed(const char* directory) noexcept nogil:
     cdef int fd = mkostemp(path, O_CLOEXEC)
     if fd >= 0:
         unlink(path)
+        overwrite_in_place(fd)
     return fd
+
+
+cpdef void overwrite_in_place(int fd) noexcept nogil:
+    """For an empty file. On Btrfs, reserved space would otherwise last for one write only. Others ignore this."""
+    cdef int flags = 0
+    if ioctl(fd, GET_FILE_FLAGS, &flags) == 0:
+        flags |= NO_COPY_ON_WRITE
+        ioctl(fd, SET_FILE_FLAGS, &flags)
 
 
 cdef int resize_file(int fd, size_t size) noexcept nogil:

@@ -19,6 +19,7 @@ def attach_scratch(pool: Pool, temp_file_path: str | None) -> tuple[str, Callabl
     try:
         if os.path.isdir(path):
             with tempfile.TemporaryFile(dir=path) as file:
+                _os.overwrite_in_place(file.fileno())
                 pool.use_file(os.dup(file.fileno()), 0, os.fsencode(path))
             return path, lambda: None
         if temp_file_path and temp_file_path.endswith(os.sep):
@@ -39,6 +40,7 @@ def _attach_named(pool: Pool, path: str) -> Callable[[], None]:
             )
         try:
             os.ftruncate(fd, 0)
+            _os.overwrite_in_place(fd)
             os.pwrite(fd, MARK, 0)
             os.fdatasync(fd)  # so that it is known as scratch after a power cut too
         except OSError as error:
