@@ -12,7 +12,8 @@ from pyws._registry import DEFAULT_ID
 from pyws._scope import ScopeOut, look_up
 from pyws._stats import format_stats, text_table
 from pyws._values import absolute_path
-from pyws._workspace import Function, Workspace, check_id, new_id, resolve_config, run_in_scope
+from pyws._workspace import Workspace, check_id, new_id, resolve_config
+from pyws._wrapping import Function, run_in_scope
 
 
 def workspace(

@@ -1,35 +1,32 @@
 """`Workspace`: a pool with its policies, its named arrays, and its device."""
 
 import copyreg
-import errno
-import functools
-import inspect
-import math
 import operator
 import os
 import threading
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar, cast
+from typing import TYPE_CHECKING, Any, SupportsIndex, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from pyws import _config, _registry, _sizing
-from pyws._config import DebugMode, LocationPolicy, MirroringPolicy, SpillPolicy, WorkspaceConfiguration
+from pyws._advice import describe_refusal, describe_spills
+from pyws._config import DebugMode, LocationPolicy, MirroringPolicy, WorkspaceConfiguration
 from pyws._errors import ConfigurationError, OutOfMemoryError, ScopeError
 from pyws._pool import Pool, get_debug_mode
 from pyws._scope import Scoped
 from pyws._stack import open_workspaces
 from pyws._stats import WorkspaceStats, format_bytes, format_stats, html_table
 from pyws._values import CheckedMapping, absolute_path, checked_attribute, storable_array
+from pyws._wrapping import Function, run_in_scope
 
 if TYPE_CHECKING:
     from pyws._devices.cuda_pool import CudaPool
     from pyws._store.checkpoint import Checkpoint
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Shape = SupportsIndex | Sequence[SupportsIndex]
 
 
@@ -221,7 +218,7 @@ class Workspace(Scoped):
         try:
             return self._call_inside(make, *arguments)
         except MemoryError as error:
-            raise OutOfMemoryError(self._describe_refusal(error)) from None
+            raise OutOfMemoryError(describe_refusal(self._pool, self._config, self._scratch_path, error)) from None
 
     # What the scope calls up for
 
@@ -229,50 +226,13 @@ class Workspace(Scoped):
         assert self._gpu
         return self._gpu.serve_this_thread()
 
-    def _describe_refusal(self, error: MemoryError) -> str:
-        refusal = self._pool.refusal
-        request = refusal["request"]
-        if hasattr(error, "shape") and hasattr(error, "dtype"):  # NumPy's own figure is right among threads too
-            request = math.prod(error.shape) * error.dtype.itemsize
-
-        def both(count: int) -> str:
-            return f"{count} bytes ({format_bytes(count)})"
-
-        text = f"pyws: workspace {self.id!r} could not allocate {both(request)} with {both(refusal['live'])} live: "
-        if not refusal["error"]:
-            field, limit = ("max_size", self._config.max_size) if self._config.max_size else ("capacity", 0)
-            remedy = "max_size" if limit else "initial_size"
-            return text + (
-                f"the limit is its {field} of {both(limit or self.stats.capacity)}, and policy_spill is FAIL. "
-                f"Free some arrays, raise {remedy}, or choose another policy_spill."
-            )
-        if self._scratch_path and refusal["error"] != errno.ENOMEM:
-            return text + (
-                f"{os.strerror(refusal['error'])} for its scratch file at {self._scratch_path!r}. "
-                "Free some space, or choose another temp_file_path."
-            )
-        return text + (
-            f"the system refused ({os.strerror(refusal['error'])}). "
-            "Check the size and `ulimit -v`; policy_location=MMAP holds arrays larger than RAM."
-        )
-
     def _explain(self, error: MemoryError) -> None:
         explained = any(note.startswith("pyws: ") for note in getattr(error, "__notes__", ()))
         if not explained and not isinstance(error, OutOfMemoryError):
-            error.add_note(self._describe_refusal(error))
+            error.add_note(describe_refusal(self._pool, self._config, self._scratch_path, error))
 
     def _warn_of_spills(self) -> None:
-        stats = self.stats
-        remedy = (
-            "set policy_spill=REALLOCATE" if self._config.policy_spill is SpillPolicy.EXTERNAL else "raise max_size"
-        )
-        warnings.warn(
-            f"workspace {self.id!r} spills most of its bytes to the heap, cycle after cycle: its capacity is "
-            f"{format_bytes(stats.capacity)} and the last cycle needed {format_bytes(stats.last_cycle_bytes)}. "
-            f"Give it more room, or {remedy}.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
+        warnings.warn(describe_spills(self._pool, self._config), RuntimeWarning, stacklevel=2)
 
     # Saving
 
@@ -339,41 +299,3 @@ _BYPASS = list(DebugMode).index(DebugMode.BYPASS_EVERYTHING)
 
 def is_in_effect(workspace: Workspace | None) -> bool:
     return workspace is not None and not workspace._pool.retired and get_debug_mode() != _BYPASS
-
-
-def run_in_scope(function: Function, find_workspace: Callable[[], Workspace]) -> Function:
-    """Wrap a function so that each call is a scope."""
-    if not callable(function):
-        raise TypeError(f"a workspace decorates a function, not a {type(function).__name__}")
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise ScopeError(
-            f"cannot decorate the generator function {function!r}: its body runs after the call has returned. "
-            "Open the scope inside it, between the yields."
-        )
-
-    if inspect.iscoroutinefunction(function):
-
-        async def wrapper(*args: Any, **kwargs: Any) -> Any:
-            with find_workspace()._looked_up():
-                return await function(*args, **kwargs)
-
-    else:
-
-        def wrapper(*args: Any, **kwargs: Any) -> Any:  # type: ignore[misc]
-            with find_workspace()._looked_up():
-                return function(*args, **kwargs)
-
-    return cast(Function, functools.wraps(function)(wrapper))
-
-
-class Around:
-    """A scope around a whole program, thread or task, which is not to blame for scopes left open inside it."""
-
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-
-    def __enter__(self) -> None:
-        self._workspace.open()
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._workspace._close_around(error)

@@ -15,7 +15,8 @@ from pyws import _config, _os, _registry
 from pyws._config import WorkspaceConfiguration
 from pyws._errors import WorkspaceError
 from pyws._stats import WorkspaceStats
-from pyws._workspace import Around, Workspace
+from pyws._workspace import Workspace
+from pyws._wrapping import Around
 
 __all__ = ["WorkspacePlugin", "cluster_stats"]
 

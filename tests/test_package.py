@@ -19,6 +19,7 @@ LAYERS = [
     "_workspace _trace",
     "_affinity _instrumentation",
     "_devices _store _report _scratch",
+    "_advice _wrapping",
     "_scope _views",
     "_hook _sizing _registry",
     "_capture",

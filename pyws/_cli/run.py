@@ -14,7 +14,8 @@ from functools import partial
 from types import ModuleType, TracebackType
 
 from pyws._config import WorkspaceConfiguration, with_unnamed_scratch
-from pyws._workspace import Around, Workspace
+from pyws._workspace import Workspace
+from pyws._wrapping import Around
 
 
 def prepare(options: argparse.Namespace) -> Callable[[], int]:

@@ -1,0 +1,48 @@
+"""What a workspace tells its user when it is short of room."""
+
+import errno
+import math
+import os
+
+from pyws._config import SpillPolicy, WorkspaceConfiguration
+from pyws._pool import Pool
+from pyws._stats import format_bytes
+
+
+def _exact_and_rounded(count: int) -> str:
+    return f"{count} bytes ({format_bytes(count)})"
+
+
+def describe_refusal(pool: Pool, config: WorkspaceConfiguration, scratch_path: str | None, error: MemoryError) -> str:
+    refusal = pool.refusal
+    request = refusal["request"]
+    if hasattr(error, "shape") and hasattr(error, "dtype"):  # NumPy's own figure is right among threads too
+        request = math.prod(error.shape) * error.dtype.itemsize
+    text = (
+        f"pyws: workspace {pool.id!r} could not allocate {_exact_and_rounded(request)} "
+        f"with {_exact_and_rounded(refusal['live'])} live: "
+    )
+    if not refusal["error"]:
+        limit, remedy = ("max_size", "max_size") if config.max_size else ("capacity", "initial_size")
+        return text + (
+            f"the limit is its {limit} of {_exact_and_rounded(config.max_size or pool.capacity)}, and policy_spill is "
+            f"FAIL. Free some arrays, raise {remedy}, or choose another policy_spill."
+        )
+    if scratch_path and refusal["error"] != errno.ENOMEM:
+        return text + (
+            f"{os.strerror(refusal['error'])} for its scratch file at {scratch_path!r}. "
+            "Free some space, or choose another temp_file_path."
+        )
+    return text + (
+        f"the system refused ({os.strerror(refusal['error'])}). "
+        "Check the size and `ulimit -v`; policy_location=MMAP holds arrays larger than RAM."
+    )
+
+
+def describe_spills(pool: Pool, config: WorkspaceConfiguration) -> str:
+    remedy = "set policy_spill=REALLOCATE" if config.policy_spill is SpillPolicy.EXTERNAL else "raise max_size"
+    return (
+        f"workspace {pool.id!r} spills most of its bytes to the heap, cycle after cycle: its capacity is "
+        f"{format_bytes(pool.capacity)} and the last cycle needed {format_bytes(pool.accounts()['last_mark'])}. "
+        f"Give it more room, or {remedy}."
+    )
