@@ -73,9 +73,10 @@ def test_the_examples_of_a_page_run(page, tmp_path):
     for module in {"dask", "safetensors"} & set(re.findall(r"\w+", code)):
         pytest.importorskip(module)
     (tmp_path / "page.py").write_text(code)
+    runner = ["-m", "pytest", "-q"] if "def test_" in code else []
     if "(benchmark)" in code:
         pytest.importorskip("pytest_benchmark")
-    runner = ["-m", "pytest", "-q"] if "def test_" in code else []
+        runner.append("--benchmark-disable")
     subprocess.run([sys.executable, *runner, "page.py"], cwd=tmp_path, check=True, timeout=300)
 
 
