@@ -109,7 +109,7 @@ _SIZE = re.compile(r"(\d{1,20}|\d{0,20}(?=\.\d))(?:\.(\d{1,20}))?\s*(?:([kmgtp])
 
 
 def parse_size(field: str, value: object) -> int:
-    expected = 'a number of bytes from 0 to 2**60, or text such as "512MiB" or "1.5 GB"'
+    expected = 'a number of bytes from 0 (none) to 2**60, or text such as "512MiB" or "1.5 GB"'
     if isinstance(value, str):
         match = _SIZE.fullmatch(value.strip())
         if not match or (match[2] and not match[3]):
@@ -252,13 +252,20 @@ WorkspaceConfiguration.__module__ = "pyws"
 
 def checked(config: object) -> WorkspaceConfiguration:
     if not isinstance(config, WorkspaceConfiguration):
-        raise _invalid("config", config, "a WorkspaceConfiguration")
+        error = _invalid("config", config, "a WorkspaceConfiguration")
+        if isinstance(config, str | os.PathLike):
+            raise ConfigurationError(f"{error}; pass an id as id=..., or read a file with WorkspaceConfiguration.load")
+        raise error
     return config
 
 
+def scratch_directory(temp_file_path: str) -> str:
+    path = os.path.expanduser(temp_file_path)
+    return path if os.path.isdir(path) else os.path.dirname(path) or os.curdir
+
+
 def with_unnamed_scratch(config: WorkspaceConfiguration) -> WorkspaceConfiguration:
-    """For many workspaces at once: a scratch file's path only picks its directory."""
-    path = config.temp_file_path
-    if path is None or os.path.isdir(path):
+    """For many workspaces, now and later: the path only picks a directory, and can never be taken for a file."""
+    if config.temp_file_path is None:
         return config
-    return config.replace(temp_file_path=os.path.dirname(path) or os.curdir)
+    return config.replace(temp_file_path=os.path.join(os.path.realpath(scratch_directory(config.temp_file_path)), ""))

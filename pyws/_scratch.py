@@ -15,7 +15,7 @@ MARK = b"pyws scratch: temporary arrays of a running or killed process, not a sa
 
 def attach_scratch(pool: Pool, temp_file_path: str | None) -> tuple[str, Callable[[], None]]:
     """Put a pool in a file. Return the place, for messages, and a function that removes the file's name."""
-    path = os.path.realpath(temp_file_path or tempfile.gettempdir())
+    path = os.path.realpath(os.path.expanduser(temp_file_path or "") or tempfile.gettempdir())
     try:
         if os.path.isdir(path):
             with tempfile.TemporaryFile(dir=path) as file:

@@ -1,6 +1,7 @@
 import fcntl
 import json
 import os
+import py_compile
 import signal
 import struct
 import subprocess
@@ -86,11 +87,14 @@ def test_a_terminal_gets_a_progress_bar(path):
         ("run", 2, "name a script"),
         ("run missing.py", 2, "missing.py"),
         ("run --config notes notes", 1, "not valid JSON"),
+        ("run --report notes locked", 2, "overwritten"),
+        ("run --config scratch.json notes", 1, "not an existing directory"),
         ("run --report missing/report.html notes", 1, "missing/report.html"),
     ],
 )
 def test_a_users_mistake_gets_a_message_and_no_traceback(tmp_path, arguments, status, cause):
     (tmp_path / "notes").write_text("notes")
+    (tmp_path / "scratch.json").write_text('{"policy_location": "MMAP", "temp_file_path": "missing/file"}')
     with pyws.open(tmp_path / "locked", "x"):
         done = run(*PYWS, *arguments.split(), cwd=tmp_path)
     assert (done.returncode, cause in done.stderr, "Traceback" in done.stderr) == (status, True, False)
@@ -137,6 +141,21 @@ def test_run_behaves_as_plain_python(tmp_path, program, how):
     plain, ours = (run(*start, *arguments, cwd=tmp_path) for start in ([sys.executable], [*PYWS, "run"]))
     assert (ours.returncode, ours.stdout, ours.stderr) == (plain.returncode, plain.stdout, plain.stderr)
     assert plain.returncode == -signal.SIGINT or "signal" not in program
+
+
+def test_run_takes_a_compiled_program(tmp_path):
+    (tmp_path / "program.py").write_text("print(__name__)")
+    compiled = py_compile.compile(tmp_path / "program.py", tmp_path / "program.pyc")
+    assert run(*PYWS, "run", compiled).stdout == "__main__\n"
+
+
+def test_threads_find_the_scratch_directory_after_the_program_has_moved(tmp_path):
+    (tmp_path / "scratch").mkdir()
+    (tmp_path / "config.json").write_text('{"policy_location": "MMAP", "temp_file_path": "scratch"}')
+    (tmp_path / "program.py").write_text(
+        "import os, threading\nos.chdir('scratch')\nthreading.Thread(target=lambda: print(os.listdir())).start()"
+    )
+    assert run(*PYWS, "run", "--config", "config.json", "program.py", cwd=tmp_path).stdout == "[]\n"
 
 
 def test_run_puts_every_thread_in_its_own_workspace_and_writes_the_report(tmp_path):

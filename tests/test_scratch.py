@@ -14,7 +14,8 @@ def in_file(path, **fields):
 @native_memory
 def test_four_gibibytes_of_temporaries_fit_under_a_data_limit_only_in_a_file(tmp_path):
     code = """
-        limit(resource.RLIMIT_DATA, 512 * MIB)
+        reserved = GIB if "t" in sys.abiflags else 0  # by a free-threaded interpreter, as it starts
+        limit(resource.RLIMIT_DATA, 512 * MIB + reserved)
         def compute():
             a = np.full(GIB // 8, 2.0)
             b, c, d = a + 1, a * 4, a - 1
@@ -104,3 +105,10 @@ def test_a_file_that_cannot_grow_is_a_memory_error_that_names_the_place(tmp_path
         assert ws(np.ones)(MIB).sum() == MIB
     """
     assert str(tmp_path) in run_python(code, tmp_path).stdout
+
+
+def test_a_tilde_is_the_home_directory(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    ws = in_file("~/scratch")
+    assert [each.name for each in tmp_path.iterdir()] == ["scratch"]
+    ws.destroy()

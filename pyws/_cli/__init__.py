@@ -32,7 +32,9 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--config", metavar="FILE", help="a WorkspaceConfiguration as JSON")
     extras = run.add_mutually_exclusive_group()
     extras.add_argument("--report", metavar="FILE.html", help="trace the program, and write the report")
-    extras.add_argument("--compare", action="store_true", help="run it without and with pyws, and print the difference")
+    extras.add_argument(
+        "--compare", action="store_true", help="run it twice, side effects and all: without and with pyws"
+    )
     run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     run.add_argument("script", nargs=argparse.REMAINDER, help="the program and its arguments")
     run.set_defaults(json=False, usage_error=run.error)

@@ -3,7 +3,6 @@
 import argparse
 import atexit
 import builtins
-import importlib.machinery
 import os
 import pkgutil
 import runpy
@@ -11,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import partial
+from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from types import ModuleType, TracebackType
 
 from pyws._config import WorkspaceConfiguration, with_unnamed_scratch
@@ -25,7 +25,9 @@ def prepare(options: argparse.Namespace) -> Callable[[], int]:
     if not program:
         options.usage_error("name a script, or a module with -m")
     if not is_module and not os.path.exists(program[0]):
-        options.usage_error(f"can't open file {program[0]!r}: no such file")
+        options.usage_error(f"can't open file {program[0]!r}: no such file. Name a script, or a module with -m")
+    if options.report and _holds_something_else(options.report):
+        options.usage_error(f"{options.report!r} would be overwritten; write --report report.html before the program")
     config = with_unnamed_scratch(WorkspaceConfiguration.load(options.config)) if options.config else None
     if options.compare:
         from pyws._cli.compare import compare
@@ -35,6 +37,10 @@ def prepare(options: argparse.Namespace) -> Callable[[], int]:
     if options.report:
         _report_at_exit(os.path.abspath(options.report))
     return partial(_run, program, is_module, workspace)
+
+
+def _holds_something_else(report: str) -> bool:
+    return not report.lower().endswith((".html", ".htm")) and os.path.isfile(report) and os.path.getsize(report) > 0
 
 
 def _report_at_exit(path: str) -> None:
@@ -64,10 +70,12 @@ def _cover_threads(config: WorkspaceConfiguration) -> None:
 
     def start_in_workspace(thread: threading.Thread) -> None:
         run, had_own = thread.run, "run" in vars(thread)
+        # Here the starter sees a failure. In the thread it would leave those who wait for a result waiting for ever.
+        unclaimed = [Workspace(config, id=str(thread.name))]
 
         def run_in_workspace() -> None:
             try:
-                with Around(Workspace(config, id=str(thread.name))):
+                with Around(unclaimed.pop()):
                     run()
             except BaseException as error:
                 error.__traceback__ = _without_our_frames(error.__traceback__)
@@ -111,9 +119,13 @@ def _run(program: list[str], is_module: bool, workspace: Workspace) -> int:
                 # What `python -m` itself calls; run_module would restore __main__ under the program's other threads.
                 runpy._run_module_as_main(program[0] if is_module else "__main__", is_module)  # type: ignore[attr-defined]
             else:
-                loader = importlib.machinery.SourceFileLoader("__main__", path)
-                vars(main).update(__file__=path, __cached__=None, __loader__=loader)
-                exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))
+                vars(main).update(__file__=path, __cached__=None)
+                if path.endswith(".pyc"):
+                    main.__loader__ = compiled = SourcelessFileLoader("__main__", path)
+                    exec(compiled.get_code("__main__") or "", vars(main))
+                else:
+                    main.__loader__ = source = SourceFileLoader("__main__", path)
+                    exec(compile(source.get_data(path), path, "exec", dont_inherit=True), vars(main))
     except BaseException:
         _hide_our_frames_from_excepthook()
         raise

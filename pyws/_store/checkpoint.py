@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pyws._config import LARGEST_SIZE, WorkspaceConfiguration, with_unnamed_scratch
+from pyws._config import LARGEST_SIZE, WorkspaceConfiguration, scratch_directory
 from pyws._errors import StoreCorruptError
 from pyws._store.chunks import chunks_of, stored_order
 from pyws._store.dtypes import decode_dtype, encode_dtype
@@ -46,11 +46,10 @@ class Checkpoint(NamedTuple):
         """A stored temp_file_path only picks the directory, so that loading never touches a file that it names."""
         if not self.settings:
             return None
-        config = with_unnamed_scratch(WorkspaceConfiguration(**self.settings["config"]))
-        directory = config.temp_file_path
-        if directory and not (os.path.isdir(directory) and os.access(directory, os.W_OK)):  # on another machine, say
-            return config.replace(temp_file_path=None)
-        return config
+        config = WorkspaceConfiguration(**self.settings["config"])
+        directory = config.temp_file_path and scratch_directory(config.temp_file_path)
+        is_usable = directory and os.path.isdir(directory) and os.access(directory, os.W_OK)  # on this machine too
+        return config.replace(temp_file_path=directory if is_usable else None)
 
 
 def write_checkpoint(path: str, checkpoint: Checkpoint) -> None:
