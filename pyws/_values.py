@@ -35,24 +35,13 @@ def storable_array(name: str, value: object) -> NDArray[Any]:
         raise TypeError(
             f"cannot store {name!r}: a {type(value).__name__} may hold more than its data; store plain arrays"
         )
+    if hasattr(type(value), "columns"):
+        raise TypeError(f"cannot store {name!r}: a {type(value).__name__} would lose its columns; store each of them")
     array = value if isinstance(value, np.ndarray) else np.asarray(value)
+    if array.dtype == object and not array.ndim and array is not value:
+        raise TypeError(f"cannot store {name!r}: a {type(value).__name__} object is not an array of numbers or text")
     check_dtype(name, array.dtype)
     return array
-
-
-def rows_as(name: str, rows: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """An array must widen to the dtype within its kind. Python's numbers have no width, so they need only fit."""
-    if dtype.names and not isinstance(rows, np.ndarray):
-        return np.array(rows, dtype)
-    array = storable_array(name, rows)
-    fits = array.dtype.kind == dtype.kind and np.can_cast(array.dtype, dtype)
-    if not isinstance(rows, np.ndarray):
-        if dtype.kind in "iu" and array.dtype.kind in "biu":
-            fits = np.array_equal(array.astype(dtype), array)
-        fits = fits or not array.size or array.dtype.kind in {"f": "biuf", "c": "biufc"}.get(dtype.kind, "")
-    if not fits:
-        raise TypeError(f"cannot append these {array.dtype} rows to {name!r}, which holds {dtype}; convert them first")
-    return array.astype(dtype, copy=False)
 
 
 def check_dtype(name: str, dtype: np.dtype[Any]) -> None:
@@ -74,7 +63,8 @@ def json_value(name: str, value: object, depth: int = 0) -> Any:
     if isinstance(value, list | tuple):
         return [json_value(name, item, depth + 1) for item in value]
     if not isinstance(value, dict):
-        raise TypeError(f"the attribute {name!r} holds a {type(value).__name__}, which is not a JSON value")
+        hint = "; store it as an array, or use tolist()" if isinstance(value, np.ndarray) else ""
+        raise TypeError(f"the attribute {name!r} holds a {type(value).__name__}, which is not a JSON value{hint}")
     if not all(isinstance(key, str) for key in value):
         raise TypeError(f"the attribute {name!r} holds a dict with a key that is not a str, which JSON would change")
     return {key: json_value(name, item, depth + 1) for key, item in value.items()}

@@ -10,7 +10,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from itertools import islice
-from typing import Any, Self, SupportsIndex
+from typing import Any, NoReturn, Self, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -18,9 +18,10 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from pyws._stats import format_bytes, html_table
 from pyws._store.catalogue import Catalogue
 from pyws._store.format import corrupt
+from pyws._store.rows import rows_as
 from pyws._store.snapshot import Snapshot
 from pyws._store.writer import Writer
-from pyws._values import CheckedMapping, absolute_path, check_dtype, check_name, json_value, rows_as, storable_array
+from pyws._values import CheckedMapping, absolute_path, check_dtype, check_name, json_value, storable_array
 
 _FLAGS = {"a": os.O_CREAT, "w": os.O_CREAT, "x": os.O_CREAT | os.O_EXCL}
 
@@ -78,7 +79,7 @@ class Store(MutableMapping[str, NDArray[Any]]):
     # Reading
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        """A read-only array, mapped from the file. It never changes, whatever happens to the store."""
+        """A read-only array, mapped from the file. Later changes to the store never show in it."""
         with self._lock:
             return self._source().array(name)
 
@@ -186,6 +187,9 @@ class Store(MutableMapping[str, NDArray[Any]]):
             if lost:
                 message = f"{self._path!r} was never committed or closed, so its staged changes are lost"
                 warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"a Store cannot be pickled; pass its path, {self._path!r}, and open that in the other process")
 
     # Showing
 

@@ -35,6 +35,8 @@ def _describe(name: str, dtype: np.dtype[Any], depth: int) -> Any:
             "itemsize": dtype.itemsize,
             "aligned": dtype.isalignedstruct,
         }
+        if dtype.kind != "V":
+            described = {"base": dtype.str, "union": described}
     if dtype.metadata:
         described = {"base": described, "metadata": json_value(f"dtype metadata of {name}", dict(dtype.metadata))}
     return described
@@ -48,6 +50,8 @@ def decode_dtype(described: Any, depth: int = 0) -> np.dtype[Any]:
         raise ValueError(f"a dtype is nested beyond the limit of {DEEPEST_NESTING} levels")
     if "metadata" in described:
         return np.dtype(decode_dtype(described["base"], depth + 1), metadata=described["metadata"])
+    if "union" in described:
+        return np.dtype((_scalar(described["base"]), decode_dtype(described["union"], depth + 1)))
     if "shape" in described:
         return np.dtype((decode_dtype(described["base"], depth + 1), tuple(map(int, described["shape"]))))
     fields = described["fields"]

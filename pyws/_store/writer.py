@@ -26,6 +26,7 @@ class Writer:
         """With `replaces`, the file takes that one's name at its first commit."""
         self.journal = Journal(file)
         self._replaces = replaces
+        self._starts_empty = False  # from replace_all until the next commit, through any rollback
         self._begin()
 
     @classmethod
@@ -202,6 +203,7 @@ class Writer:
         for name in list(self.catalogue.arrays):
             self.delete(name)
         self.catalogue.attrs, self.catalogue.workspace, self._changed = attrs, workspace, True
+        self._starts_empty = True
 
     # Ending a transaction
 
@@ -217,6 +219,7 @@ class Writer:
             self._stage(name, self.catalogue.arrays[name]._replace(seed=checksum.seed, checksum=checksum.value))
         self._snapshots.clear()
         self.journal.commit()
+        self._starts_empty = False
         if self._replaces:
             self.journal.file.rename(self._replaces.path)
             self.catalogue.path = self._replaces.path
@@ -243,6 +246,8 @@ class Writer:
             self.journal.reload()
             with contextlib.suppress(OSError):
                 self.journal.cut_free_end()
+            if self._starts_empty:  # it takes effect only with a later change
+                self.replace_all({}, {})
         self._begin()
 
     def finish(self, *, commit: bool) -> None:

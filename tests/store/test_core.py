@@ -1,4 +1,5 @@
 import io
+import pickle
 import random
 import tracemalloc
 
@@ -28,6 +29,7 @@ ARRAYS = {
     "padded": np.frombuffer(bytes(range(240)), PADDED),
     "aligned": np.ones(2, np.dtype([("a", "u1"), ("b", [("c", "f8")])], align=True)),
     "titled": np.ones(2, [(("title", "name"), "f4")]),
+    "union": np.arange(3, dtype="<i4").view(("<i4", [("low", "<i2"), ("high", "<i2")])),
     "no fields": np.zeros(3, []),
     "metadata": np.ones(2, np.dtype("i1", metadata={"enum": {"red": 1}})),
 }
@@ -73,6 +75,8 @@ REFUSED = [
     ("a", np.array([None]), TypeError, "'a'.*object"),
     ("a", np.zeros(1, [("x", object)]), TypeError, "object"),
     ("a", np.ma.masked_array([1]), TypeError, "MaskedArray"),
+    ("a", type("Table", (list,), {"columns": ["x"]})([[1]]), TypeError, "Table would lose its columns"),
+    ("a", {"x": 1}, TypeError, "dict object"),
     (1, np.ones(1), TypeError, "must be a str"),
     ("x" * 4097, np.ones(1), ValueError, "limit of 4096"),
 ]
@@ -222,12 +226,76 @@ def test_an_append_must_fit(path):
         for name, rows in (("log", np.zeros(2)), ("log", np.zeros((1, 3))), ("log", 1.0), ("scalar", [1])):
             with pytest.raises(ValueError, match="cannot append"):
                 store.append(name, rows)
-        store.append("bytes", np.zeros(0, "u1"))
-        for name, rows in (("log", np.zeros((1, 2), "i8")), ("bytes", [256]), ("bytes", [0.5]), ("bytes", ["1"])):
-            with pytest.raises(TypeError, match="convert them first"):
-                store.append(name, rows)
-        store.append("bytes", [255])
         assert store["log"].tolist() == [[0, 0], [1, 2]]
+
+
+POINT = [("x", "f8"), ("y", "i1")]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows"),
+    [
+        ("u1", [255, True]),
+        ("f4", [1, 0.1, np.inf, np.nan]),
+        ("f8", np.array([2**53], "i8")),
+        ("c16", np.array([-3], "i4")),
+        ("i8", np.array([255], "u1")),
+        (">i4", np.array([1], "<i4")),
+        ("U3", ["abc", ""]),
+        ("M8[ns]", np.array(["2020-01-01", "NaT"], "M8[D]")),
+        (POINT, [(0.5, 1), np.array((2, 3), POINT)[()]]),
+        (POINT, np.array([(0.5, 1)], [("x", "f4"), ("y", "?")])),
+        ([("at", POINT), ("pair", "u1", 2)], [((0.5, 1), [2, 3])]),
+        (POINT, []),
+    ],
+)
+def test_rows_that_keep_their_values_are_appended(path, dtype, rows):
+    with pyws.open(path, "x") as store:
+        store["a"] = np.zeros(0, dtype)
+        store.append("a", rows)
+        assert store["a"].tobytes() == np.array(rows, dtype).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows"),
+    [
+        *[("u1", [value]) for value in (256, -1, 0.5, "1")],
+        ("f4", [1e300]),
+        ("f8", [1j]),
+        ("f4", np.zeros(1, "f8")),
+        ("f8", np.array([2**53 + 1], "i8")),
+        ("U3", ["abcd"]),
+        ("U30", np.zeros(1, "i1")),
+        ("M8[ns]", np.array(["3000-01-01"], "M8[D]")),
+        (POINT, [7, 8]),
+        (POINT, [(1, 1.5)]),
+        (POINT, [(1, 2, 3)]),
+        (POINT, np.zeros(1, [("y", "f8"), ("x", "i1")])),
+        ([("at", [("name", "U2")])], [(("abc",),)]),
+    ],
+)
+def test_rows_that_would_change_are_refused(path, dtype, rows):
+    with pyws.open(path, "x") as store:
+        store["a"] = np.zeros(0, dtype)
+        with pytest.raises(TypeError, match=r"'a'.*convert them first"):
+            store.append("a", rows)
+        assert len(store["a"]) == 0
+
+
+@pytest.mark.parametrize(("later", "expected"), [({}, ["old"]), ({"new": [1]}, ["new"])])
+def test_a_rollback_in_mode_w_neither_loses_the_old_contents_nor_mixes_them_in(path, later, expected):
+    write(path, old=[1])
+    with pyws.open(path, "w") as store:
+        store["dropped"] = [1]
+        store.rollback()
+        assert list(store) == []
+        store.update(later)
+    assert list(pyws.open(path)) == expected
+
+
+def test_a_store_says_how_to_send_it_to_another_process(path):
+    with pyws.open(path, "x") as store, pytest.raises(TypeError, match="pass its path"):
+        pickle.dumps(store)
 
 
 def test_appends_write_and_read_in_proportion_to_their_rows(path):
