@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 from pyws import _config, _pool, _registry
 from pyws._arrays import current, scope_out
@@ -26,10 +26,16 @@ def workspace(
     existing: Workspace | None = look_up(_registry.thread.workspaces, id)
     if existing is not None and config is None and not fields and not replace:
         return existing
-    existing = cast(Workspace | None, _registry.find(check_id(id)))
-    if existing is None or replace:
-        return _take_over(id, lambda: Workspace(config, id=id, **fields))
-    if conflict := _conflict(existing, config, fields):
+    if replace:
+        return _take_over(check_id(id), lambda: Workspace(config, id=id, **fields))
+    return _find_or_make(check_id(id), config, fields)
+
+
+def _find_or_make(id: str, config: WorkspaceConfiguration | None, fields: dict[str, Any]) -> Workspace:
+    existing: Workspace | None = _registry.find(id)
+    if existing is None:
+        return _register(Workspace(config, id=id, **fields), id)
+    if (config is not None or fields) and (conflict := _conflict(existing, config, fields)):
         raise ConfigurationError(
             f"workspace {id!r} exists already with {conflict}; "
             "use another id, or pyws.workspace(..., replace=True) to start afresh"
@@ -82,9 +88,9 @@ def scoped(
     """A decorator: each call runs in the calling thread's workspace of that id."""
     if callable(id):
         raise ConfigurationError('pyws.scoped needs an id: write @pyws.scoped("id")')
-    check_id(id)
+    id = check_id(id)
     resolve_config(config, {name: fields[name] for name in fields.keys() - {"device_id"}})  # fail now, not at the call
-    return lambda function: run_in_scope(function, lambda: workspace(id, config, **fields))
+    return lambda function: run_in_scope(function, lambda: _find_or_make(id, config, fields))
 
 
 def load(path: str | os.PathLike[str], *, id: str | None = None, missing_ok: bool = False, **fields: Any) -> Workspace:
@@ -114,7 +120,7 @@ class WorkspaceManager:
         self, id: str = DEFAULT_ID, config: WorkspaceConfiguration | None = None
     ) -> Workspace:
         """The workspace, opened. A `with` on the result opens nothing more, and closes it."""
-        return workspace(id, config)._open_for_with()
+        return _find_or_make(check_id(id), config, {})._open_for_with()
 
     def create_new_workspace(
         self, id: str | None = None, config: WorkspaceConfiguration | None = None, device_id: int | str | None = None

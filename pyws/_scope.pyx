@@ -1,7 +1,6 @@
 """Opening and closing scopes."""
 
 cimport cython
-from cpython.contextvars cimport PyContext_Enter, PyContext_Exit
 from cpython.object cimport PyObject
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport uint64_t
@@ -19,6 +18,7 @@ from pyws._stack cimport (
     set_top,
     skip_abandoned,
     swap_handler,
+    switch_context,
     top,
 )
 
@@ -76,17 +76,14 @@ cdef int pop_abandoned() except -1:
 
 
 cdef int pop_abandoned_in(Scope scope, context) except -1:
-    """A generator is being finalised away from the context that it covers. Uncover that one, if it can be entered."""
+    """A generator is being finalised away from the context that it covers. Uncover that one."""
     if FREE_THREADED and scope.thread != <unsigned long>PyThread_get_thread_ident():
-        return 0
-    try:
-        PyContext_Enter(context)
-    except RuntimeError:
-        return 0  # its next scope will do it
+        return 0  # it may be running, so its next scope must do it
+    cdef PyObject* own = switch_context(<PyObject*>context)
     try:
         pop_abandoned()
     finally:
-        PyContext_Exit(context)
+        switch_context(own)
     return 0
 
 
@@ -331,25 +328,30 @@ cdef class Scoped(Scoping):
         self.hold(scope, 1)  # for the manager's caller
         return self
 
-    cdef Scope take_awaiting(self):
-        cdef Scope scope = top()
+    cdef inline Scope awaiting(self):
+        cdef Scope scope = top() if self.may_await_with else None
         if scope is None or scope.workspace is not self or not scope.awaits_with or not is_open_here(scope):
             return None
-        scope.awaits_with = False
         return scope
 
-    def _looked_up(self):
-        """A `with` on a fresh lookup opens its own scope."""
-        if self.may_await_with:
-            self.take_awaiting()
+    def _for_own_scope(self):
+        """The `with` that follows at once takes nothing over."""
+        cdef Scope scope = self.awaiting()
+        if scope is not None:
+            scope.lets_one_pass = True
         return self
 
     def __enter__(self):
-        cdef Scope scope = self.take_awaiting() if self.may_await_with else None
+        cdef Scope scope = self.awaiting()
         if scope is None:
             self.enter()
-        elif not scope.frame:
-            self.hold(scope)
+        elif scope.lets_one_pass:
+            scope.lets_one_pass = False
+            self.enter()
+        else:
+            scope.awaits_with = False
+            if not scope.frame:
+                self.hold(scope)
         return self
 
     def __exit__(self, kind, error, traceback):
@@ -361,8 +363,9 @@ def look_up(dict workspaces, id):
     cdef Scoped workspace = workspaces.get(id) if type(id) is str else None
     if workspace is None or workspace._pool.state.retired:
         return None
-    if workspace.may_await_with:
-        workspace.take_awaiting()
+    cdef Scope activated = workspace.awaiting()
+    if activated is not None:  # a `with` on what was looked up opens its own scope
+        activated.awaits_with = False
     return workspace
 
 

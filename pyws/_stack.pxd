@@ -13,7 +13,8 @@ cdef class Scope:
     cdef size_t frame  # the generator or coroutine that holds it, or 0
     cdef Scope same_frame  # the scope that this frame opened before
     cdef bint is_cycle
-    cdef bint awaits_with
+    cdef bint awaits_with  # it came from get_and_activate_workspace, and no `with` has taken it over
+    cdef bint lets_one_pass
     cdef bint abandoned  # closed from the middle of its stack, so lookups pass over it
     cdef uint64_t refusals
     cdef uint64_t serial  # given when a trace first asks
@@ -32,7 +33,17 @@ cdef object swap_handler(object handler)
 cdef extern from "Python.h":
     """
     #define pyws_context() (PyThreadState_Get()->context)
+
+    /* Unlike PyContext_Enter, it accepts a context that is entered already, further up a stack. */
+    static inline PyObject *pyws_switch_context(PyObject *context) {
+        PyThreadState *thread = PyThreadState_Get();
+        PyObject *before = thread->context;
+        thread->context = context;
+        thread->context_ver++;
+        return before;
+    }
     """
+    PyObject* switch_context "pyws_switch_context"(PyObject* context)
     PyObject* running_context "pyws_context"()
 
 

@@ -24,13 +24,13 @@ def run_in_scope(function: Function, find_workspace: Callable[[], Scoped]) -> Fu
     if inspect.iscoroutinefunction(function):
 
         async def wrapper(*args: Any, **kwargs: Any) -> Any:
-            with find_workspace()._looked_up():
+            with find_workspace()._for_own_scope():
                 return await function(*args, **kwargs)
 
     else:
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:  # type: ignore[misc]
-            with find_workspace()._looked_up():
+            with find_workspace()._for_own_scope():
                 return function(*args, **kwargs)
 
     return cast(Function, functools.wraps(function)(wrapper))

@@ -63,6 +63,17 @@ def test_get_and_activate_opens_once_for_with_or_close(manager):
     assert ws.stats.cycles == 2
 
 
+def test_a_decorated_call_or_a_second_activation_does_not_take_the_first_one_over(manager):
+    ws = manager.get_and_activate_workspace("id")
+    assert pyws.scoped("id")(pyws.current)() is ws(pyws.current)() is ws
+    with manager.get_and_activate_workspace("id"):
+        pass
+    assert ws.stats.cycles == 0
+    with ws:
+        pass
+    assert (pyws.current(), ws.stats.cycles) == (None, 1)
+
+
 def test_create_register_list_and_destroy(manager, capsys):
     fresh, named = manager.create_new_workspace(), manager.create_new_workspace("named", Config(), 0)
     with pytest.raises(pyws.ConfigurationError, match="exists"):

@@ -272,6 +272,16 @@ def test_finalising_a_generator_in_another_context_disturbs_nothing(elsewhere, r
     assert allocating_from() is None
 
 
+def test_a_generator_that_is_finalised_further_down_the_stack_uncovers_its_task():
+    async def task():
+        generator = holding(pyws.workspace())
+        next(generator)
+        contextvars.copy_context().run(generator.close)
+        return allocating_from()
+
+    assert asyncio.run(task()) is None
+
+
 def test_a_collected_generator_releases_its_workspace_even_through_an_exit_stack():
     for make in (holding, stacked):
         cycle = [make(pyws.workspace("a"))]
