@@ -6,6 +6,7 @@ import os
 
 from pyws._config import SpillPolicy, WorkspaceConfiguration
 from pyws._pool import Pool
+from pyws._sizing import ALIGNMENT
 from pyws._stats import format_bytes
 
 
@@ -24,9 +25,11 @@ def describe_refusal(pool: Pool, config: WorkspaceConfiguration, scratch_path: s
     )
     if not refusal["error"]:
         limit, remedy = ("max_size", "max_size") if config.max_size else ("capacity", "initial_size")
+        most = config.max_size or pool.capacity
+        padding = f"each array is padded to {ALIGNMENT} bytes, " if request + refusal["live"] <= most else ""
         return text + (
-            f"the limit is its {limit} of {_exact_and_rounded(config.max_size or pool.capacity)}, and policy_spill is "
-            f"FAIL. Free some arrays, raise {remedy}, or choose another policy_spill."
+            f"the limit is its {limit} of {_exact_and_rounded(most)}, {padding}and policy_spill is FAIL. "
+            f"Free some arrays, raise {remedy}, or choose another policy_spill."
         )
     if scratch_path and refusal["error"] != errno.ENOMEM:
         return text + (

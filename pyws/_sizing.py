@@ -38,14 +38,31 @@ def cycles_to_learn(config: WorkspaceConfiguration) -> int:
     return config.cycles_before_initialization if config.policy_learning is LearningPolicy.OVER_TIME else 1
 
 
+def padded(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def _steps(config: WorkspaceConfiguration) -> int:
+    return config.steps_number if is_ring(config) else 1
+
+
 def capacity_for(config: WorkspaceConfiguration, cycle_need: int) -> int:
-    padded = -(-(cycle_need + int(cycle_need * headroom(config))) // ALIGNMENT) * ALIGNMENT
-    return padded * (config.steps_number if is_ring(config) else 1)
+    return padded(cycle_need + int(cycle_need * headroom(config))) * _steps(config)
+
+
+def carried_over(old: WorkspaceConfiguration, capacity: int, new: WorkspaceConfiguration) -> int | None:
+    """What a capacity that was reached under one configuration becomes under another. None if it tells nothing."""
+    was_only_raised = padded(old.min_size) >= capacity and new.min_size < old.min_size
+    if new.initial_size != old.initial_size or learns(new) > learns(old) or was_only_raised:
+        return None
+    if (headroom(new), _steps(new)) == (headroom(old), _steps(old)):
+        return capacity
+    return capacity_for(new, round(capacity / _steps(old) / (1 + headroom(old))))
 
 
 def limits(config: WorkspaceConfiguration, capacity: int, *, settled: bool) -> Limits:
     most = config.max_size or LARGEST_SIZE
-    capacity = min(max(capacity, config.min_size), most)
+    capacity = min(max(capacity, padded(config.min_size)), most)
     fails = config.policy_spill is SpillPolicy.FAIL
     if not settled:
         return Limits(capacity, most, 0.0, fails)

@@ -232,3 +232,9 @@ def test_any_program_under_any_configuration(spill, reset, location, fields, pro
         assert stats.live_bytes + stats.spilled_bytes >= sum(padded.values())
         assert stats.spilled_bytes == 0 or spill is not pyws.SpillPolicy.FAIL
     assert ws.stats.cycles == len(program)
+
+
+def test_padding_fits_a_min_size_and_is_named_where_it_passes_a_max_size():
+    assert len(pyws.Workspace(min_size=1000, policy_learning="NONE", policy_spill="FAIL").alloc(1000)) == 1000
+    with pytest.raises(MemoryError, match="padded to 64"):
+        pyws.Workspace(max_size=1000, policy_spill="FAIL").alloc(1000)

@@ -118,3 +118,26 @@ def test_loading_never_touches_the_scratch_path_that_the_file_names(path):
     scratch.unlink()
     scratch.parent.rmdir()
     assert pyws.load(path).config.temp_file_path is None
+
+
+@pytest.mark.parametrize(
+    ("saved", "loaded", "mebibytes"),
+    [
+        ({}, {"max_size": 8 * MIB, "policy_spill": "FAIL"}, (1, 1)),
+        ({}, {"policy_learning": "NONE"}, (1, 1)),
+        ({}, {"policy_allocation": "OVERALLOCATE", "overallocation_limit": 1}, (2, 2)),
+        ({"policy_reset": "ENDOFBUFFER_REACHED"}, {"steps_number": 8}, (8, 8)),
+        ({}, {"min_size": 10 * MIB}, (10, 10)),
+        ({}, {"initial_size": 3 * MIB}, (3, 3)),
+        ({"min_size": 10 * MIB}, {"min_size": 0}, (0, 1)),
+        ({"policy_learning": "NONE"}, {"policy_learning": "FIRST_LOOP"}, (0, 1)),
+    ],
+)
+def test_fields_that_override_a_saved_workspace_size_it_too(path, saved, loaded, mebibytes):
+    ws = pyws.Workspace(policy_allocation="STRICT", policy_spill="EXTERNAL", **saved)
+    ws(np.empty)(MIB, "u1")
+    ws.save(path)
+    back = pyws.load(path, **loaded)
+    at_first = back.stats.capacity
+    back(np.empty)(MIB, "u1")
+    assert (at_first / MIB, back.stats.capacity / MIB) == mebibytes
