@@ -107,9 +107,9 @@ class AffinityManager:
         """`ident` is from `threading.get_ident()`. A thread that chose no device is on device 0."""
         return self._thread_devices.get(operator.index(ident), 0)
 
-    def get_device_for_array(self, array: Any) -> int:
+    def get_device_for_array(self, a: Any) -> int:
         """On the host, the node that the kernel gives for the first element."""
-        return device_of(as_array(array)).id
+        return device_of(as_array(a)).id
 
     def unsafe_set_device(self, device_id: DeviceId) -> None:
         """Move the calling thread. Workspaces that it makes from now on are on that device."""
@@ -119,21 +119,21 @@ class AffinityManager:
             self._thread.departure = _Departure(self._thread_devices)
         _registry.thread.device_id = self._thread_devices[threading.get_ident()] = device.id
 
-    def touch(self, array: Any) -> None:
+    def touch(self, a: Any) -> None:
         """Make the array present on the thread's device, with its contents unchanged."""
         if resolve_device(None).is_gpu:
-            self.ensure_location(array, Location.DEVICE)
+            self.ensure_location(a, Location.DEVICE)
         else:
-            fault_in(as_host_array(self.ensure_location(array, Location.HOST)))
+            fault_in(as_host_array(self.ensure_location(a, Location.HOST)))
 
-    def replicate_to_device(self, device_id: DeviceId, array: Any) -> Any:
+    def replicate_to_device(self, device_id: DeviceId, a: Any) -> Any:
         """An independent copy there, which belongs to no workspace."""
-        if isinstance(array, np.ndarray) and hasattr(array, "mask"):
+        if isinstance(a, np.ndarray) and hasattr(a, "mask"):
             raise TypeError("a replica of a MaskedArray would lose its mask; replicate the data and the mask apart")
-        twins = self._twins.get(id(array))
+        twins = self._twins.get(id(a))
         if twins and twins.twin is not None and twins.newest is not Location.EVERYWHERE:
-            array = self.ensure_location(array, twins.newest)
-        return self._replicate(resolve_device(device_id), as_array(array))
+            a = self.ensure_location(a, twins.newest)
+        return self._replicate(resolve_device(device_id), as_array(a))
 
     def _replicate(self, device: Device, source: Any) -> Any:
         with ScopeOut():
@@ -172,26 +172,26 @@ class AffinityManager:
     def _forget(self, key: int) -> None:
         self._twins.pop(id(self._twins.pop(key).twin), None)
 
-    def tag_location(self, array: Any, location: Location | str) -> None:
+    def tag_location(self, a: Any, location: Location | str) -> None:
         """Mark which side is newest, after writing to it."""
         location = parse_choice(Location, "location", location)
         with self._lock:
-            if twins := self._twins_of(array):
+            if twins := self._twins_of(a):
                 twins.newest = location
 
-    def get_active_location(self, array: Any) -> Location:
+    def get_active_location(self, a: Any) -> Location:
         with self._lock:
-            twins = self._twins_of(array)
+            twins = self._twins_of(a)
         return twins.newest if twins else Location.EVERYWHERE
 
-    def ensure_location(self, array: Any, location: Location | str) -> Any:
+    def ensure_location(self, a: Any, location: Location | str) -> Any:
         """The array on that side, copied only if the other side is newer. EVERYWHERE updates both."""
         location = parse_choice(Location, "location", location)
         with self._lock, ScopeOut():
-            twins = self._twins_of(array)
+            twins = self._twins_of(a)
             original = twins.original() if twins else None
             if twins is None or original is None:
-                return array
+                return a
             home = Location.DEVICE if is_on_gpu(original) else Location.HOST
             if location is not Location.EVERYWHERE and twins.newest in (location, Location.EVERYWHERE):
                 is_ready = location is home or twins.twin is not None
@@ -201,7 +201,7 @@ class AffinityManager:
                 self._level(twins, original, home)
             if location is Location.DEVICE and home is Location.HOST:
                 self._follow_thread(twins)
-            return array if location is Location.EVERYWHERE else original if location is home else twins.twin
+            return a if location is Location.EVERYWHERE else original if location is home else twins.twin
 
     def _level(self, twins: _Twins, original: Any, home: Location) -> None:
         if twins.twin is None:

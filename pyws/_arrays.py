@@ -1,13 +1,14 @@
 """Where an array's memory lives."""
 
 import contextlib
+import mmap
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from pyws._scope import ScopeOut
 from pyws._stack import open_workspaces
-from pyws._views import is_on_gpu, pool_holding
+from pyws._views import is_file_backed, is_on_gpu, pool_holding
 from pyws._workspace import Workspace, is_in_effect
 
 Array = TypeVar("Array")
@@ -26,21 +27,21 @@ def current() -> Workspace | None:
     return workspace if is_in_effect(workspace) else None
 
 
-def workspace_of(array: object) -> Workspace | None:
+def workspace_of(a: object) -> Workspace | None:
     """The workspace whose arena holds an array, a view or a buffer."""
-    pool = pool_holding(array)
+    pool = pool_holding(a)
     return None if pool is None else Workspace._of_pool(pool)
 
 
-def is_attached(array: object) -> bool:
-    return pool_holding(array) is not None
+def is_attached(a: object) -> bool:
+    return pool_holding(a) is not None
 
 
-def detach(array: Array) -> Array:
-    """A copy on the ordinary heap, or `array` itself if it is in no arena."""
-    if not is_attached(array):
-        return array
-    with scope_out(), cast(Any, array).device if is_on_gpu(array) else contextlib.nullcontext():
-        if isinstance(array, memoryview):
-            return cast(Array, np.array(array).data)
-        return cast(Array, cast(Any, array).copy(order="K"))
+def detach(a: Array) -> Array:
+    """A copy on the ordinary heap, or `a` itself if it is in no arena and no file."""
+    if not (is_attached(a) or is_file_backed(a)):
+        return a
+    with scope_out(), cast(Any, a).device if is_on_gpu(a) else contextlib.nullcontext():
+        if isinstance(a, memoryview | mmap.mmap):
+            return cast(Array, np.array(a).data)
+        return cast(Array, cast(Any, a).copy(order="K"))

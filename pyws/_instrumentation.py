@@ -51,6 +51,8 @@ class Instrumentation:
         self._alive: dict[str, LogEntry] = {}
         self._destroyed: collections.deque[LogEntry] = collections.deque(maxlen=MOST_DESTROYED)
         self._watched: dict[int, tuple[LogEntry, object]] = {}  # by the object's id, with its weak reference
+        # bytes and bytearray allow no weak reference. Each entry at an address is its buffer's, or a dead one's.
+        self._unwatched: dict[int, list[LogEntry]] = {}
         self._lock = threading.RLock()  # a death can be noticed in the middle of any call
 
     def log(self, array: Any, status: str = CREATED) -> LogEntry:
@@ -59,16 +61,21 @@ class Instrumentation:
             raise ValueError(f"status must be {CREATED!r} or {DESTROYED!r}, not {status!r}")
         described = array if is_on_gpu(array) else as_host_array(array)
         with self._lock:
-            entry, reference = self._watched.get(id(array), (None, None))
-            if entry and reference is None and entry.nbytes != described.nbytes and status == CREATED:
-                self._mark_destroyed(entry)  # another buffer has its address now
-            if entry is None or (entry.status, status) == (DESTROYED, CREATED):
-                entry = self._create(array, described)
+            if type(array).__weakrefoffset__:
+                entry, _ = self._watched.get(id(array), (None, None))
+                if entry is None or (entry.status, status) == (DESTROYED, CREATED):
+                    entry = self._watch(array, self._create(array, described))
+                entries = [entry]
+            else:
+                entries = self._unwatched.pop(id(array), [])
+                if status == CREATED or not entries:
+                    entries.append(self._create(array, described))
+                if status == CREATED:
+                    self._unwatched[id(array)] = entries
             if status == DESTROYED:
-                self._mark_destroyed(entry)
-                if self._watched[id(array)][1] is None:
-                    del self._watched[id(array)]
-        return entry
+                for entry in entries:
+                    self._mark_destroyed(entry)
+        return entries[-1]
 
     def _create(self, array: Any, described: Any) -> LogEntry:
         self._issued = number = next(self._numbers)
@@ -78,6 +85,10 @@ class Instrumentation:
         entry = LogEntry(f"{self._prefix}-{number}", CREATED, described.nbytes, workspace, stack, time.time())
         if described is array:
             entry.shape, entry.strides, entry.dtype = array.shape, array.strides, array.dtype
+        self._alive[entry.id] = entry
+        return entry
+
+    def _watch(self, array: object, entry: LogEntry) -> LogEntry:
         key = id(array)
 
         def notice(_: object) -> None:
@@ -85,9 +96,7 @@ class Instrumentation:
                 del self._watched[key]
                 self._mark_destroyed(entry)
 
-        # bytes and bytearray allow no weak reference, so they count as alive until they are logged as destroyed.
-        self._watched[key] = entry, weakref.ref(array, notice) if type(array).__weakrefoffset__ else None
-        self._alive[entry.id] = entry
+        self._watched[key] = entry, weakref.ref(array, notice)
         return entry
 
     def _mark_destroyed(self, entry: LogEntry) -> None:

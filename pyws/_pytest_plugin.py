@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pyws._trace import Trace
 
 _LEAK_CHECKS = pytest.StashKey[list[tuple["Trace", int]]]()
+_NOT_ENTERED = pytest.StashKey[int]()
 
 
 def _enforce(recording: "Trace", measure: str, limit: int, complaint: str) -> None:
@@ -32,8 +33,13 @@ def array_budget(request: pytest.FixtureRequest) -> Callable[..., contextlib.Abs
     """`with array_budget("64MiB", leak=0):` fails if the block's arrays pass that peak, or outlive the test."""
     from pyws._trace import trace
 
+    def budget(peak: int | str | None = None, *, leak: int | str | None = 0) -> contextlib.AbstractContextManager[None]:
+        request.node.stash[_NOT_ENTERED] = request.node.stash.get(_NOT_ENTERED, 0) + 1
+        return watch(peak, leak)
+
     @contextlib.contextmanager
-    def watch(peak: int | str | None = None, *, leak: int | str | None = 0) -> Iterator[None]:
+    def watch(peak: int | str | None, leak: int | str | None) -> Iterator[None]:
+        request.node.stash[_NOT_ENTERED] -= 1
         most = None if peak is None else parse_size("peak", peak)
         with trace() as recording:
             if leak is not None:
@@ -42,7 +48,7 @@ def array_budget(request: pytest.FixtureRequest) -> Callable[..., contextlib.Abs
         if most is not None:
             _enforce(recording, "peak_bytes", most, "were alive at once, over the budget of")
 
-    return watch
+    return budget
 
 
 @pytest.hookimpl(wrapper=True)
@@ -51,6 +57,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     checks = item.stash.setdefault(_LEAK_CHECKS, [])
     try:
         yield
+        if item.stash.get(_NOT_ENTERED, 0) > 0:
+            pytest.fail("array_budget(...) checks nothing until it is entered; use it in a `with`", pytrace=False)
         for recording, allowance in checks:
             gc.collect()
             _enforce(recording, "live_bytes", allowance, "leaked, over the allowance of")

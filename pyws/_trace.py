@@ -15,7 +15,7 @@ from pyws._errors import ScopeError
 from pyws._instrumentation import CREATED, DESTROYED, LogEntry
 from pyws._report.summary import Report, Site
 
-_LIBRARIES = ("numpy", "pyws", "scipy", "pandas", "sklearn", "dask", "distributed")
+_LIBRARIES = ("numpy", "pyws", "scipy", "pandas", "sklearn", "joblib", "dask", "distributed")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 

@@ -8,15 +8,18 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import distributed
-import distributed.worker
-
 from pyws import _config, _os, _registry
 from pyws._config import WorkspaceConfiguration
 from pyws._errors import WorkspaceError
 from pyws._stats import WorkspaceStats
-from pyws._workspace import Workspace
+from pyws._workspace import Workspace, resolve_config
 from pyws._wrapping import Around
+
+try:
+    import distributed.worker
+except ModuleNotFoundError as error:
+    error.add_note("pyws.dask needs Dask: pip install 'dask[array,distributed]'")
+    raise
 
 __all__ = ["WorkspacePlugin", "cluster_stats"]
 
@@ -30,9 +33,9 @@ class WorkspacePlugin(distributed.WorkerPlugin):  # type: ignore[misc]
 
     name = "pyws"
 
-    def __init__(self, config: WorkspaceConfiguration | None = None) -> None:
+    def __init__(self, config: WorkspaceConfiguration | None = None, **fields: Any) -> None:
         _check_dask()
-        self.config = None if config is None else _config.checked(config)
+        self.config = resolve_config(config, fields) if fields or config is not None else None
 
     def setup(self, worker: Any) -> None:
         _check_dask()
@@ -40,11 +43,11 @@ class WorkspacePlugin(distributed.WorkerPlugin):  # type: ignore[misc]
         self.teardown(worker)
         if not _served:
             distributed.worker._run_task = _in_workspace(distributed.worker._run_task)
-        _served[worker] = service
+        _served[worker, self] = service
 
     def teardown(self, worker: Any) -> None:
-        if worker in _served:
-            _served.pop(worker).stop()
+        if (worker, self) in _served:
+            _served.pop((worker, self)).stop()
             if not _served:
                 distributed.worker._run_task = distributed.worker._run_task.__wrapped__
 
@@ -56,7 +59,7 @@ def cluster_stats(client: Any) -> dict[str, WorkspaceStats]:
 
 
 def _worker_stats(dask_worker: Any) -> WorkspaceStats:
-    each = [workspace.stats for workspace in _served[dask_worker].workspaces()] if dask_worker in _served else []
+    each = [workspace.stats for service in _services_of(dask_worker) for workspace in service.workspaces()]
     return WorkspaceStats(
         *(sum(getattr(stats, field.name) for stats in each) for field in dataclasses.fields(WorkspaceStats))
     )
@@ -116,7 +119,13 @@ class _Service:
         self._by_thread.clear()  # a task that is running keeps its workspace until it ends
 
 
-_served: dict[Any, _Service] = {}  # several workers can share a process
+_served: dict[
+    tuple[Any, WorkspacePlugin], _Service
+] = {}  # a process can have several workers, and each several plugins
+
+
+def _services_of(worker: Any) -> list[_Service]:
+    return [service for (its_worker, _), service in _served.copy().items() if its_worker is worker]
 
 
 class _ScopedTask:
@@ -136,7 +145,7 @@ class _ScopedTask:
 def _in_workspace(run_task: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(run_task)
     def run(task: Any, data: Any, execution_state: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
-        service = _served.get(execution_state["worker"])
-        return run_task(_ScopedTask(task, service) if service else task, data, execution_state, *args, **kwargs)
+        services = _services_of(execution_state["worker"])
+        return run_task(_ScopedTask(task, services[-1]) if services else task, data, execution_state, *args, **kwargs)
 
     return run

@@ -58,6 +58,14 @@ def test_every_task_runs_in_a_workspace_until_the_plugin_is_removed(client):
     assert kept.result().sum() == 1000
 
 
+def test_removing_one_of_two_plugins_leaves_the_other_at_work(client):
+    for name, size in (("first", MIB), ("second", 2 * MIB)):
+        client.register_plugin(pyws.dask.WorkspacePlugin(max_size=size), name=name)
+    assert everywhere(client) == {(True, 2 * MIB)}
+    client.unregister_worker_plugin("second")
+    assert everywhere(client) == {(True, MIB)}
+
+
 def test_a_job_survives_a_killed_worker_whose_successor_has_the_plugin(client):
     import dask.array as da
 

@@ -38,7 +38,8 @@ def test_logging_as_destroyed_marks_the_existing_entry_once(log, make):
 
 
 def test_a_buffer_at_a_dead_ones_address_gets_its_own_entry(log):
-    assert [log.log(bytearray(size)).nbytes for size in (10, 2000, 30_000)] == [10, 2000, 30_000]
+    entries = [log.log(bytearray(size)) for size in (10, 10, 2000)]
+    assert ([entry.nbytes for entry in entries], len(set(entries))) == ([10, 10, 2000], 3)
 
 
 def test_the_record_is_bounded_and_is_destroyed_stays_right(log):

@@ -20,9 +20,12 @@ def test_the_fixture_fails_a_test_over_its_budget_or_leaking_and_names_the_lines
         def test_may_keep(array_budget):
             with array_budget("1MiB", leak=None):
                 cache.append(np.zeros(10))
+
+        def test_forgets_with(array_budget):
+            array_budget("1MiB")
     """)
     result = pytester.runpytest_subprocess()
-    result.assert_outcomes(passed=2, failed=2)
+    result.assert_outcomes(passed=2, failed=3)
     result.stdout.fnmatch_lines(
-        ["1.5 MiB * budget of 1.0 MiB:", "*.py:12 *np.zeros(200_000)", "80 B * leaked*", "*.py:16 *"]
+        ["1.5 MiB * budget of 1.0 MiB:", "*.py:12 *np.zeros(200_000)", "80 B * leaked*", "*.py:16 *", "*in a `with`"]
     )

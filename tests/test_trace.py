@@ -133,7 +133,7 @@ def test_the_page_works_in_a_browser_offline_and_keeps_text_as_text(tmp_path):
         calls = page.locator("td:nth-child(3)")
         assert calls.all_inner_texts() == ["1", "3"]
         for order in (["3", "1"], ["1", "3"]):
-            page.get_by_role("button", name="calls").click()
+            page.get_by_role("button", name="allocations").click()
             assert calls.all_inner_texts() == order
         assert attack in page.locator("code").last.inner_text()
         assert attack in page.locator("td").first.inner_text()

@@ -67,7 +67,7 @@ def render(report: Report) -> str:
     sites = [site for site in report.ranked("total_bytes") if site in leaders]
     figures = [("allocations", f"{report.total('allocations'):,}")]
     figures += [(title, format_bytes(report.total(measure))) for measure, title, _ in MEASURES]
-    titles = ("line", "source", "calls", *(title for _, title, _ in MEASURES))
+    titles = ("line", "source", "allocations", *(title for _, title, _ in MEASURES))
     return Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8")).substitute(
         figures="".join(f"<div><b>{value}</b>{title}</div>" for title, value in figures),
         chart=_chart(report),

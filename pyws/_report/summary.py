@@ -61,12 +61,15 @@ class Report:
 
     def top_lines(self, measure: str, most: int = 10) -> str:
         sites = self.ranked(measure)
+        # The count is of all that a line allocated, so it would mislead beside the other measures.
+        first = 0 if measure == "total_bytes" else 1
+        header = ("allocations", "bytes", "line", "source")[first:]
         rows = [
-            (format_bytes(getattr(site, measure)), f"{site.allocations:,}", site.place, site.source)
+            (f"{site.allocations:,}", format_bytes(getattr(site, measure)), site.place, site.source)[first:]
             for site in sites[:most]
         ]
         rest = f"\n... and {len(sites) - most} more lines" if len(sites) > most else ""
-        return text_table(("bytes", "calls", "line", "source"), rows) + rest if rows else "nothing"
+        return text_table(header, rows) + rest if rows else "nothing"
 
     def as_text(self) -> str:
         parts = [f"{self.total('allocations'):,} allocations in {self.seconds:.3g} s"]
