@@ -1,5 +1,9 @@
 """Which rows may be appended to an array: those that keep their values in its dtype."""
 
+import datetime
+import numbers
+from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,54 +11,79 @@ from numpy.typing import NDArray
 
 from pyws._values import storable_array
 
-_NUMBERS = "biufc"  # each kind holds the values of those before it
+_LISTS = (list, tuple, range, deque)
+# These have no width of their own, so they need only be in range.
+_PLAIN_VALUES = (numbers.Number, np.bool_, str, bytes, datetime.date, datetime.timedelta)
 
 
 def rows_as(name: str, rows: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
-    if not (dtype.names and isinstance(rows, list | tuple)):
-        array = storable_array(name, rows)
-        rows = rows if isinstance(rows, list | tuple) else array
-    with np.errstate(all="ignore"):
-        if not _fit(name, rows, dtype):
-            given = f"{rows.dtype} rows" if isinstance(rows, np.ndarray) else "rows"
-            raise TypeError(f"cannot append these {given} to {name!r}, which holds {dtype}; convert them first")
+    if not _fit(name, [rows], dtype):
+        given = f"{rows.dtype} rows" if isinstance(rows, np.ndarray) else "rows"
+        raise TypeError(f"cannot append these {given} to {name!r}, which holds {dtype}; convert them first")
     return np.asarray(rows, dtype)
 
 
-def _fit(name: str, rows: Any, dtype: np.dtype[Any]) -> bool:
-    if dtype.names:
-        try:
-            return all(_fit(name, _field(rows, dtype.names, field), dtype[field].base) for field in dtype.names)
-        except LookupError:
-            return False
-    array = storable_array(name, rows)
-    is_typed = isinstance(rows, np.ndarray)
-    if array.dtype == dtype or not (is_typed or array.size):
-        return True
-    kinds = array.dtype.kind + dtype.kind
-    are_numbers = set(kinds) <= set(_NUMBERS)
-    if are_numbers and not is_typed:  # Python's numbers have no width, so they need only be in range
-        if dtype.kind in "iu":
-            return array.dtype.kind in "biu" and np.array_equal(array.astype(dtype), array)
-        is_wider = _NUMBERS.index(kinds[0]) <= _NUMBERS.index(kinds[1])
-        return is_wider and np.array_equal(np.isfinite(array.astype(dtype)), np.isfinite(array))
-    if not (are_numbers or kinds[0] == kinds[1]) or not np.can_cast(array.dtype, dtype):
-        return False
-    # NumPy calls these casts safe, though a float rounds a large integer and a finer time unit has a shorter range.
-    if kinds[0] in "mM" or (kinds[0] in "iu" and kinds[1] in "fc"):
-        try:
-            return np.array_equal(array.astype(dtype).real.astype(array.dtype), array, equal_nan=True)
-        except OverflowError:
+def _record_fields(dtype: np.dtype[Any]) -> tuple[str, ...] | None:
+    return dtype.names if dtype.kind == "V" else None  # a union's values are its base's
+
+
+def _fit(name: str, items: Sequence[Any], dtype: np.dtype[Any]) -> bool:
+    """Each item is a value, a record, an array, or a list of those."""
+    fields = _record_fields(dtype)
+    for kind in set(map(type, items)):
+        alike: list[Any] = [item for item in items if type(item) is kind]
+        if fields and issubclass(kind, tuple):
+            fits = set(map(len, alike)) == {len(fields)} and all(
+                _fit(name, column, dtype[index].base) for index, column in enumerate(zip(*alike, strict=True))
+            )
+        elif issubclass(kind, _LISTS):
+            fits = _fit(name, [inner for item in alike for inner in item], dtype)
+        elif issubclass(kind, _PLAIN_VALUES) and not issubclass(kind, np.timedelta64):  # which counts as a number
+            fits = not fields and _values_fit(alike, dtype)
+        else:
+            fits = all(_array_fits(storable_array(name, item), dtype) for item in alike)
+        if not fits:
             return False
     return True
 
 
-def _field(rows: Any, names: tuple[str, ...], field: str) -> Any:
-    """NumPy matches fields by position, and copies a bare number into all of them. Both are a LookupError here."""
-    if isinstance(rows, list):
-        return [_field(row, names, field) for row in rows]
-    if isinstance(rows, np.ndarray | np.void) and rows.dtype.names == names:
-        return rows[field]
-    if isinstance(rows, tuple) and len(rows) == len(names):
-        return rows[names.index(field)]
-    raise LookupError
+def _values_fit(values: list[Any], dtype: np.dtype[Any]) -> bool:
+    """They are all of one type."""
+    first = values[0]
+    if isinstance(first, numbers.Complex) and not isinstance(first, numbers.Real) and dtype.kind != "c":
+        return False
+    try:
+        if dtype.kind in "mM" and not isinstance(first, numbers.Integral):
+            return all(_array_fits(np.asarray(dtype.type(value)), dtype) for value in values)
+        with np.errstate(all="raise", under="ignore"):
+            converted = np.array(values, dtype)
+    except (ValueError, TypeError, ArithmeticError):
+        return False
+    if dtype.kind in "fcmM":
+        return not isinstance(first, str | bytes)
+    if dtype.kind == "S" and isinstance(first, str):
+        converted = converted.astype(str)
+    return bool(converted.tolist() == values)
+
+
+def _array_fits(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:
+    if array.dtype == dtype:
+        return True
+    if fields := _record_fields(dtype):  # NumPy would match fields by position
+        return array.dtype.names == fields and all(
+            array.dtype[field].shape == dtype[field].shape and _array_fits(array[field], dtype[field].base)
+            for field in fields
+        )
+    source, target = array.dtype.kind, dtype.kind
+    if source != target and not {source, target} <= set("biufc"):
+        return False
+    if source not in "mM" and not np.can_cast(array.dtype, dtype):
+        return False
+    # NumPy calls these casts safe, though a float rounds a large integer and a finer time unit has a shorter range.
+    if source in "mM" or (source in "iu" and target in "fc"):
+        try:
+            with np.errstate(all="ignore"):
+                return np.array_equal(array.astype(dtype).real.astype(array.dtype), array, equal_nan=True)
+        except (OverflowError, ValueError):
+            return False
+    return True

@@ -1,3 +1,5 @@
+import collections
+import datetime
 import io
 import pickle
 import random
@@ -247,6 +249,14 @@ POINT = [("x", "f8"), ("y", "i1")]
         (POINT, np.array([(0.5, 1)], [("x", "f4"), ("y", "?")])),
         ([("at", POINT), ("pair", "u1", 2)], [((0.5, 1), [2, 3])]),
         (POINT, []),
+        (POINT, collections.deque([(1, 2)])),
+        ("i4", range(3)),
+        (ARRAYS["union"].dtype, [70_000]),
+        ("u8", [2**63 + 5, 7]),
+        ("f8", [10**20]),
+        ("M8[s]", [datetime.date(2020, 1, 1), datetime.datetime(2020, 1, 1, 12), "2020-01-02", "NaT"]),
+        ("m8[ms]", [5, datetime.timedelta(seconds=1), np.timedelta64(1, "s")]),
+        ([("name", "S5"), ("flag", "?"), ("raw", "V2")], [("abc", 1, b"ab")]),
     ],
 )
 def test_rows_that_keep_their_values_are_appended(path, dtype, rows):
@@ -267,6 +277,15 @@ def test_rows_that_keep_their_values_are_appended(path, dtype, rows):
         ("U3", ["abcd"]),
         ("U30", np.zeros(1, "i1")),
         ("M8[ns]", np.array(["3000-01-01"], "M8[D]")),
+        ("M8[ns]", [np.datetime64("3000-01-01"), np.datetime64("2020-01-01", "ns")]),
+        ("M8[D]", ["2020-01-01T12"]),
+        ("m8[s]", [0.5]),
+        ("f4", [np.array(2**24 + 1)]),
+        ("f8", ["1"]),
+        ("i4", [np.nan]),
+        ("?", [2]),
+        ("U3", [1]),
+        ("S2", ["abc"]),
         (POINT, [7, 8]),
         (POINT, [(1, 1.5)]),
         (POINT, [(1, 2, 3)]),
