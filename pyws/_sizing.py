@@ -50,14 +50,16 @@ def capacity_for(config: WorkspaceConfiguration, cycle_need: int) -> int:
     return padded(cycle_need + int(cycle_need * headroom(config))) * _steps(config)
 
 
-def carried_over(old: WorkspaceConfiguration, capacity: int, new: WorkspaceConfiguration) -> int | None:
-    """What a capacity that was reached under one configuration becomes under another. None if it tells nothing."""
-    was_only_raised = padded(old.min_size) >= capacity and new.min_size < old.min_size
-    if new.initial_size != old.initial_size or learns(new) > learns(old) or was_only_raised:
-        return None
-    if (headroom(new), _steps(new)) == (headroom(old), _steps(old)):
-        return capacity
-    return capacity_for(new, round(capacity / _steps(old) / (1 + headroom(old))))
+def still_applies(capacity: int, old: WorkspaceConfiguration, new: WorkspaceConfiguration) -> bool:
+    """Whether a capacity that was reached under one configuration holds under another, or must be found anew."""
+    if new.initial_size != old.initial_size:
+        return False
+    if not (learns(new) or new.initial_size):
+        return True  # there is nothing else to go by
+    was_raised = capacity <= padded(old.min_size) and new.min_size < old.min_size
+    was_cut = capacity == old.max_size < (new.max_size or LARGEST_SIZE) and old.max_size > 0
+    is_alike = (learns(new), headroom(new), _steps(new)) == (learns(old), headroom(old), _steps(old))
+    return is_alike and not was_raised and not was_cut
 
 
 def limits(config: WorkspaceConfiguration, capacity: int, *, settled: bool) -> Limits:

@@ -277,9 +277,8 @@ class Workspace(Scoped):
         Workspace.__init__(self, config, id=settings.get("id") if id is None else id, **fields)
         self._arrays.update(checkpoint.arrays)
         self._attrs.update(checkpoint.attrs)
-        capacity = None if config is None else _sizing.carried_over(config, settings["capacity"], self._config)
-        if capacity is not None:
-            self._size(capacity, settled=settings["settled"] or self._settled)
+        if config is not None and _sizing.still_applies(settings["capacity"], config, self._config):
+            self._size(settings["capacity"], settled=settings["settled"] or self._settled)
 
     def __getstate__(self) -> dict[str, Any]:
         return self._checkpoint().as_plain_data()

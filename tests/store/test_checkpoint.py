@@ -125,8 +125,10 @@ def test_loading_never_touches_the_scratch_path_that_the_file_names(path):
     [
         ({}, {"max_size": 8 * MIB, "policy_spill": "FAIL"}, (1, 1)),
         ({}, {"policy_learning": "NONE"}, (1, 1)),
-        ({}, {"policy_allocation": "OVERALLOCATE", "overallocation_limit": 1}, (2, 2)),
-        ({"policy_reset": "ENDOFBUFFER_REACHED"}, {"steps_number": 8}, (8, 8)),
+        ({}, {"policy_allocation": "OVERALLOCATE", "overallocation_limit": 1}, (0, 2)),
+        ({"policy_reset": "ENDOFBUFFER_REACHED"}, {"steps_number": 8}, (0, 8)),
+        ({"max_size": MIB // 2}, {"max_size": 0}, (0, 1)),
+        ({"initial_size": MIB}, {"policy_allocation": "OVERALLOCATE", "overallocation_limit": 1}, (2, 2)),
         ({}, {"min_size": 10 * MIB}, (10, 10)),
         ({}, {"initial_size": 3 * MIB}, (3, 3)),
         ({"min_size": 10 * MIB}, {"min_size": 0}, (0, 1)),
