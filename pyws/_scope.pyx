@@ -1,6 +1,7 @@
 """Opening and closing scopes."""
 
 cimport cython
+from cpython.contextvars cimport PyContext_Enter, PyContext_Exit
 from cpython.object cimport PyObject
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport uint64_t
@@ -77,13 +78,23 @@ cdef int pop_abandoned() except -1:
 
 cdef int pop_abandoned_in(Scope scope, context) except -1:
     """A generator is being finalised away from the context that it covers. Uncover that one."""
-    if FREE_THREADED and scope.thread != <unsigned long>PyThread_get_thread_ident():
-        return 0  # it may be running, so its next scope must do it
-    cdef PyObject* own = switch_context(<PyObject*>context)
+    cdef PyObject* own = NULL
+    if not FREE_THREADED:
+        own = switch_context(<PyObject*>context)
+    elif scope.thread != <unsigned long>PyThread_get_thread_ident():
+        return 0  # it may be running this instant, so its next scope must do it
+    else:
+        try:
+            PyContext_Enter(context)
+        except RuntimeError:
+            return 0  # likewise: a context can move to another thread
     try:
         pop_abandoned()
     finally:
-        switch_context(own)
+        if FREE_THREADED:
+            PyContext_Exit(context)
+        else:
+            switch_context(own)
     return 0
 
 
@@ -226,7 +237,9 @@ cdef class Scoped(Scoping):
         try:
             return function(*args)
         finally:
-            swap_handler(outer)
+            installed = swap_handler(outer)
+            if installed is not self.handler:  # a generator was finalised meanwhile, and `outer` was its handler
+                swap_handler(installed)
 
     cdef Scope enter(self):
         if self._pool.state.retired:

@@ -34,7 +34,7 @@ cdef extern from "Python.h":
     """
     #define pyws_context() (PyThreadState_Get()->context)
 
-    /* Unlike PyContext_Enter, it accepts a context that is entered already, further up a stack. */
+    /* Unlike PyContext_Enter, it accepts a context that is entered already. That needs the GIL. */
     static inline PyObject *pyws_switch_context(PyObject *context) {
         PyThreadState *thread = PyThreadState_Get();
         PyObject *before = thread->context;

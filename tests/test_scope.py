@@ -3,7 +3,9 @@ import contextlib
 import contextvars
 import gc
 import inspect
+import sys
 import threading
+import time
 import weakref
 
 import numpy as np
@@ -272,6 +274,7 @@ def test_finalising_a_generator_in_another_context_disturbs_nothing(elsewhere, r
     assert allocating_from() is None
 
 
+@pytest.mark.skipif("t" in sys.abiflags, reason="without a GIL, a context that is running cannot be changed")
 def test_a_generator_that_is_finalised_further_down_the_stack_uncovers_its_task():
     async def task():
         generator = holding(pyws.workspace())
@@ -280,6 +283,42 @@ def test_a_generator_that_is_finalised_further_down_the_stack_uncovers_its_task(
         return allocating_from()
 
     assert asyncio.run(task()) is None
+
+
+def test_a_generator_that_is_finalised_during_an_explicit_allocation_stays_closed():
+    generator = holding(pyws.workspace())
+    next(generator)
+
+    class Length:
+        def __index__(self):
+            generator.close()
+            return 1
+
+    pyws.Workspace().empty(Length())
+    assert allocating_from() is None
+
+
+def test_a_generator_is_finalised_while_its_context_runs_on_another_thread():
+    variable, stop = contextvars.ContextVar("busy"), threading.Event()
+
+    def work():
+        while not stop.is_set():
+            variable.set(object())
+
+    context = contextvars.Context()
+    generators = [holding(pyws.workspace()) for _ in range(300)]
+    for generator in generators:
+        context.run(next, generator)
+    thread = threading.Thread(target=context.run, args=(work,))
+    thread.start()
+    while variable not in context:
+        time.sleep(0.001)
+    for generator in reversed(generators):
+        generator.close()
+    stop.set()
+    thread.join()
+    context.run(pyws.Workspace()(list))
+    assert context.run(allocating_from) is None
 
 
 def test_a_collected_generator_releases_its_workspace_even_through_an_exit_stack():
