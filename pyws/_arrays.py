@@ -44,4 +44,4 @@ def detach(a: Array) -> Array:
     with scope_out(), cast(Any, a).device if is_on_gpu(a) else contextlib.nullcontext():
         if isinstance(a, memoryview | mmap.mmap):
             return cast(Array, np.array(a).data)
-        return cast(Array, cast(Any, a).copy(order="K"))
+        return cast(Array, cast(Any, a).copy(order="K") if hasattr(a, "flags") else cast(Any, a).copy())

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pyws._hook import pool_of
+from pyws._os import Mapping
 from pyws._pool import Pool
 
 gpu_blocks: dict[int, Pool] = {}  # the pool of each live block in GPU memory, by address
@@ -41,7 +42,7 @@ def pool_holding(array: Any) -> Pool | None:
 
 def is_file_backed(array: Any) -> bool:
     owner = owner_of(array)
-    return isinstance(owner, mmap.mmap) or getattr(owner, "is_file", False)
+    return isinstance(owner, mmap.mmap) or (isinstance(owner, Mapping) and owner.is_file)
 
 
 def as_host_array(array: Any) -> np.ndarray[Any, Any]:

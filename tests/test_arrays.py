@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -23,7 +25,7 @@ def test_views_and_buffers_lead_to_their_workspace(view):
     assert not pyws.is_attached(view(np.zeros(10)))
 
 
-@pytest.mark.parametrize("other", [b"bytes", [1], None, np.float64(1), np.frombuffer(bytes(8))])
+@pytest.mark.parametrize("other", [b"bytes", Path(), [1], None, np.float64(1), np.frombuffer(bytes(8))])
 def test_other_things_are_not_attached(other):
     assert pyws.workspace_of(other) is None
     assert pyws.detach(other) is other
@@ -66,3 +68,4 @@ def test_detach_copies_an_array_out_of_a_file(path):
     for mapped in (pyws.open(path)["a"], pyws.load(path).arrays["a"]):
         copy = pyws.detach(a=mapped)
         assert (copy.flags.owndata, copy.flags.writeable, copy.tolist()) == (True, True, [1, 2])
+        assert pyws.detach(mapped.flat).flags.owndata

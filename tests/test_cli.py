@@ -158,6 +158,21 @@ def test_threads_find_the_scratch_directory_after_the_program_has_moved(tmp_path
     assert run(*PYWS, "run", "--config", "config.json", "program.py", cwd=tmp_path).stdout == "[]\n"
 
 
+def test_a_thread_that_can_have_no_workspace_warns_and_runs(tmp_path):
+    (tmp_path / "scratch").mkdir()
+    (tmp_path / "config.json").write_text('{"policy_location": "MMAP", "temp_file_path": "scratch"}')
+    (tmp_path / "program.py").write_text(
+        "import os, threading\nos.rmdir('scratch')\nthreading.Thread(target=print, args=[1]).start()"
+    )
+    done = run(*PYWS, "run", "--config", "config.json", "program.py", cwd=tmp_path)
+    assert (done.stdout, "runs without a workspace" in done.stderr) == ("1\n", True)
+
+
+def test_a_report_replaces_an_earlier_one_of_any_name(tmp_path):
+    (tmp_path / "program.py").touch()
+    assert [run(*PYWS, "run", "--report", "out", "program.py", cwd=tmp_path).returncode for _ in range(2)] == [0, 0]
+
+
 def test_run_puts_every_thread_in_its_own_workspace_and_writes_the_report(tmp_path):
     (tmp_path / "config.json").write_text('{"maxSize": "9MiB"}')
     (tmp_path / "__main__.py").write_text(

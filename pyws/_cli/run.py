@@ -3,17 +3,20 @@
 import argparse
 import atexit
 import builtins
+import contextlib
 import os
 import pkgutil
 import runpy
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from functools import partial
 from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from types import ModuleType, TracebackType
 
 from pyws._config import WorkspaceConfiguration, with_unnamed_scratch
+from pyws._errors import WorkspaceError
 from pyws._workspace import Workspace
 from pyws._wrapping import Around
 
@@ -40,7 +43,10 @@ def prepare(options: argparse.Namespace) -> Callable[[], int]:
 
 
 def _holds_something_else(report: str) -> bool:
-    return not report.lower().endswith((".html", ".htm")) and os.path.isfile(report) and os.path.getsize(report) > 0
+    if report.lower().endswith((".html", ".htm")) or not os.path.isfile(report):
+        return False
+    with open(report, "rb") as file:
+        return file.read(15) not in (b"", b"<!doctype html>")
 
 
 def _report_at_exit(path: str) -> None:
@@ -65,17 +71,23 @@ def _without_our_frames(traceback: TracebackType | None) -> TracebackType | None
     return traceback
 
 
+def _scope_for(thread: threading.Thread, config: WorkspaceConfiguration) -> contextlib.AbstractContextManager[None]:
+    try:
+        return Around(Workspace(config, id=str(thread.name)))
+    except (WorkspaceError, OSError) as error:  # if the thread died of it, others might wait for its work for ever
+        warnings.warn(f"thread {thread.name!r} runs without a workspace: {error}", RuntimeWarning, stacklevel=1)
+        return contextlib.nullcontext()
+
+
 def _cover_threads(config: WorkspaceConfiguration) -> None:
     start = threading.Thread.start
 
     def start_in_workspace(thread: threading.Thread) -> None:
         run, had_own = thread.run, "run" in vars(thread)
-        # Here the starter sees a failure. In the thread it would leave those who wait for a result waiting for ever.
-        unclaimed = [Workspace(config, id=str(thread.name))]
 
         def run_in_workspace() -> None:
             try:
-                with Around(unclaimed.pop()):
+                with _scope_for(thread, config):
                     run()
             except BaseException as error:
                 error.__traceback__ = _without_our_frames(error.__traceback__)
