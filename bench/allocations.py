@@ -62,7 +62,7 @@ def enter_and_leave(contender, _=None):
             with pyws.workspace("id"):
                 pass
 
-    pyws.workspace("id", policy_location="MMAP" if contender == "MMAP" else "RAM")
+    pyws.workspace("id", policy_location="MMAP" if contender == "MMAP" else "RAM", replace=True)
     return errstate if contender == "stock" else workspace
 
 
