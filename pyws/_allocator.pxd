@@ -2,7 +2,7 @@ from libc.stdint cimport uint64_t
 
 from pyws._arena cimport Block
 from pyws._backing cimport Backing
-from pyws._budget cimport Budget, budget_charge, budget_fits
+from pyws._budget cimport Budget, budget_try_charge
 from pyws._compiler cimport Lock, acquire, forbid, permit, release, round_up, unlikely
 from pyws._decay cimport Decay, decay_tick
 from pyws._slabs cimport ALIGNMENT, LARGEST_TINY, Slabs, slab_give, slab_key, slab_take
@@ -88,8 +88,7 @@ cdef inline void* take_tiny(PoolState* pool, size_t request) noexcept nogil:
     acquire(&pool.lock)
     cdef Block* slab = pool.slabs.open[size // ALIGNMENT]
     # Nothing fits a retired pool's budget.
-    if not unlikely(not slab or not budget_fits(&pool.budget, size) or decay_tick(&pool.decay, 0)):
-        budget_charge(&pool.budget, size)
+    if not unlikely(not slab or decay_tick(&pool.decay, 0) or not budget_try_charge(&pool.budget, size)):
         address = slab_take(&pool.slabs, slab)
         pool.last_slab, pool.last_slab_key = slab, slab_key(address)
         permit(address, size)

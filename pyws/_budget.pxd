@@ -5,6 +5,8 @@ Capacity bounds the bytes that are live, not the addresses that they lie at, so 
 
 from libc.stdint cimport uint64_t
 
+from pyws._compiler cimport unlikely
+
 
 cdef struct Budget:
     size_t capacity
@@ -12,6 +14,7 @@ cdef struct Budget:
     double headroom  # and then by this share more than it must
     bint fails  # beyond the ceiling, requests fail rather than spill
     size_t live
+    size_t trodden  # up to here, live bytes are known to fit and to set no record; 0 is always safe
     size_t peak
     size_t spilled_live
     size_t spilled  # running totals
@@ -28,8 +31,8 @@ cdef struct Budget:
     uint64_t spilling_cycles  # how many in a row spilled most of their bytes
 
 
-cdef inline bint budget_fits(Budget* budget, size_t size) noexcept nogil:
-    return budget.live + size <= budget.capacity
+cdef inline void budget_limit(Budget* budget, size_t capacity) noexcept nogil:
+    budget.capacity, budget.trodden = capacity, 0
 
 
 cdef inline bint budget_admits(Budget* budget, size_t size) noexcept nogil:
@@ -42,16 +45,25 @@ cdef inline void budget_count(Budget* budget, size_t size) noexcept nogil:
     budget.mark = max(budget.mark, budget.live + budget.spilled_live)
 
 
-cdef inline void budget_charge(Budget* budget, size_t size) noexcept nogil:
-    """Book a request that fits."""
-    budget.live += size
-    budget.peak = max(budget.peak, budget.live)
-    budget_count(budget, size)
+cdef inline bint budget_try_charge(Budget* budget, size_t size) noexcept nogil:
+    """Book a request if it fits. A loop mostly stays on trodden ground, where that takes few instructions."""
+    cdef size_t live = budget.live + size
+    if unlikely(live > budget.trodden):
+        if live > budget.capacity:
+            return False
+        budget.trodden, budget.peak = live, max(budget.peak, live)
+        budget.mark = max(budget.mark, live + budget.spilled_live)
+    budget.live = live
+    budget.allocations += 1
+    budget.requested += size
+    return True
 
 
 cdef inline void budget_stretch(Budget* budget, size_t size) noexcept nogil:
     """Book a request that was admitted."""
-    budget_charge(budget, size)
+    budget.live += size
+    budget.peak = max(budget.peak, budget.live)
+    budget_count(budget, size)
     if budget.live > budget.capacity:
         budget.capacity = budget.live + <size_t>min(budget.live * budget.headroom, <double>budget.ceiling)
         budget.capacity = min(budget.capacity, budget.ceiling)
@@ -60,12 +72,13 @@ cdef inline void budget_stretch(Budget* budget, size_t size) noexcept nogil:
 cdef inline void budget_spill(Budget* budget, size_t size) noexcept nogil:
     budget.spilled += size
     budget.spilled_live += size
+    budget.trodden = 0
     budget_count(budget, size)
 
 
 cdef inline void budget_begin_cycle(Budget* budget) noexcept nogil:
     budget.highest_mark = max(budget.highest_mark, budget.mark)
-    budget.mark = budget.live + budget.spilled_live
+    budget.mark, budget.trodden = budget.live + budget.spilled_live, 0
     budget.requested_before, budget.spilled_before = budget.requested, budget.spilled
 
 

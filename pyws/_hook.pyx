@@ -11,7 +11,7 @@ from libc.string cimport memset, strcpy
 
 from pyws cimport _allocator, _capture
 from pyws._allocator cimport PoolState, give_tiny, pool_calloc, pool_free, pool_malloc, pool_realloc, take_tiny
-from pyws._compiler cimport unlikely
+from pyws._compiler cimport likely, unlikely
 
 
 cdef extern from "numpy/arrayobject.h":
@@ -66,9 +66,23 @@ cdef inline bint is_watched() noexcept:
     return unlikely(_capture.listening | _allocator.debug_mode)
 
 
+cdef void* malloc_and_note(void* pool, size_t size) noexcept:
+    return noted(pool_malloc(state_of(pool), size), size, pool)
+
+
+cdef void note_and_free(void* pool, void* data, size_t size) noexcept:
+    note_free(data)
+    pool_free(state_of(pool), data, size)
+
+
+# Calls through a variable stay out of line, which spares the short paths a stack frame.
+cdef PyDataMemAllocator watched
+watched.malloc, watched.free = malloc_and_note, note_and_free
+
+
 cdef void* on_malloc(void* pool, size_t size) noexcept:
     if is_watched():
-        return noted(pool_malloc(state_of(pool), size), size, pool)
+        return watched.malloc(pool, size)
     cdef void* data = take_tiny(state_of(pool), size)
     return data if data else pool_malloc(state_of(pool), size)
 
@@ -86,10 +100,9 @@ cdef void* on_realloc(void* pool, void* data, size_t size) noexcept with gil:
 
 cdef void on_free(void* pool, void* data, size_t size) noexcept:
     if is_watched():
-        note_free(data)
-    elif give_tiny(state_of(pool), <size_t>data):
-        return
-    pool_free(state_of(pool), data, size)
+        watched.free(pool, data, size)
+    elif not likely(give_tiny(state_of(pool), <size_t>data)):
+        pool_free(state_of(pool), data, size)
 
 
 cdef void drop_handler(object capsule) noexcept:

@@ -8,7 +8,15 @@ from pyws cimport _allocator
 from pyws._allocator cimport SPILL_EVERYTHING, ZONES, DebugMode, find, set_up, sweep, trim
 from pyws._arena cimport Block, arena_is_sound
 from pyws._backing cimport Region
-from pyws._budget cimport Budget, budget_admits, budget_begin_cycle, budget_end_cycle, budget_spill, budget_stretch
+from pyws._budget cimport (
+    Budget,
+    budget_admits,
+    budget_begin_cycle,
+    budget_end_cycle,
+    budget_limit,
+    budget_spill,
+    budget_stretch,
+)
 from pyws._compiler cimport acquire, next_number, release
 from pyws._decay cimport decay_end_cycle
 from pyws._fork cimport unwatch_forks, watch_forks
@@ -54,8 +62,8 @@ cdef class Pool:
         cdef Budget* budget = &self.state.budget
         acquire(&self.state.lock)
         if not self.state.retired:
-            budget.capacity, budget.ceiling = max(capacity, budget.live), ceiling
-            budget.headroom, budget.fails = headroom, fails
+            budget_limit(budget, max(capacity, budget.live))
+            budget.ceiling, budget.headroom, budget.fails = ceiling, headroom, fails
         release(&self.state.lock)
 
     def size_ring(self, size_t settled_size, double steps):
@@ -69,7 +77,8 @@ cdef class Pool:
     def retire(self):
         """From now on requests go to the heap, and each page goes back when its last array dies."""
         acquire(&self.state.lock)
-        self.state.retired, self.state.budget.capacity, self.state.last_slab_key = True, 0, 0
+        self.state.retired, self.state.last_slab_key = True, 0
+        budget_limit(&self.state.budget, 0)
         trim(&self.state)
         release(&self.state.lock)
 

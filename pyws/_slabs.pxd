@@ -3,7 +3,7 @@
 from libc.stdint cimport uint64_t
 
 from pyws._arena cimport Block
-from pyws._compiler cimport lowest_bit
+from pyws._compiler cimport lowest_bit, unlikely
 
 
 cdef enum:
@@ -49,9 +49,9 @@ cdef inline void slab_start(Slabs* slabs, Block* slab, size_t slot_size) noexcep
 
 
 cdef inline size_t slab_take(Slabs* slabs, Block* slab) noexcept nogil:
-    cdef size_t address = slab.address + lowest_bit(slab.vacant) * ALIGNMENT
+    cdef size_t address = slab.address + <size_t>lowest_bit(slab.vacant) * ALIGNMENT
     slab.vacant &= slab.vacant - 1
-    if not slab.vacant:
+    if unlikely(not slab.vacant):
         slab_unlink(slabs, slab)
     return address
 

@@ -1,3 +1,4 @@
+import contextvars
 import itertools
 import threading
 import warnings
@@ -238,3 +239,24 @@ def test_padding_fits_a_min_size_and_is_named_where_it_passes_a_max_size():
     assert len(pyws.Workspace(min_size=1000, policy_learning="NONE", policy_spill="FAIL").alloc(1000)) == 1000
     with pytest.raises(MemoryError, match="padded to 64"):
         pyws.Workspace(max_size=1000, policy_spill="FAIL").alloc(1000)
+
+
+def test_a_tiny_array_that_repeats_is_counted_in_each_cycle_and_on_top_of_a_spill():
+    ws = pyws.Workspace(policy_spill="EXTERNAL", policy_allocation="STRICT", initial_size=4096)
+    for spilled in (0, 0, MIB):
+        with ws:
+            for _ in range(2):
+                np.empty(64, "u1")
+            kept = np.empty(spilled, "u1") if spilled else None
+            np.empty(64, "u1")
+            del kept
+        assert ws.stats.last_cycle_bytes == spilled + 64
+
+
+def test_a_destroyed_workspace_hands_out_no_slot_that_it_has_used_before():
+    ws = pyws.Workspace()
+    with ws:
+        inside, kept = contextvars.copy_context(), np.empty(1)
+    inside.run(np.empty, 1)
+    ws.destroy()
+    assert pyws.is_attached(kept) and not pyws.is_attached(inside.run(np.empty, 1))
