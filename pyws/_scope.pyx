@@ -3,6 +3,7 @@
 cimport cython
 from cpython.contextvars cimport PyContext_Enter, PyContext_Exit
 from cpython.object cimport PyObject
+from cpython.pylifecycle cimport Py_IsInitialized
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport uint64_t
 
@@ -298,6 +299,8 @@ cdef class Scoped(Scoping):
     cdef int finish(self, Scope scope, error) except -1:
         with cython.critical_section(self):
             self._open_scopes -= 1
+        if not Py_IsInitialized():  # the interpreter is ending, and the modules that the rest needs may be gone
+            return 0
         if scope.on_close is not None:
             on_close, scope.on_close = scope.on_close, None
             on_close()

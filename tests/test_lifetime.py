@@ -98,6 +98,32 @@ def test_exit_is_clean_with_arrays_scopes_and_threads_alive(location):
     assert run_python(code, location).stderr == ""
 
 
+@pytest.mark.parametrize(
+    "left",
+    [
+        "pyws.Workspace().open(), np.ones(1000)",
+        "pyws.Workspace(policy_reset='ENDOFBUFFER_REACHED', initial_size=64).open(), np.ones(1000)",
+        "pyws.Workspace(policy_location='MMAP').open(), np.ones(1000)",
+        "(generator := suspended()), next(generator)",
+        "pyws.trace().__enter__(), pyws.workspace().open(), np.ones(1000)",
+        "(array := np.ones(3)), pyws.get_instrumentation().log(array)",
+        "pyws.open(sys.argv[1], 'a')",
+        "pyws.get_affinity_manager().unsafe_set_device(0)",
+    ],
+)
+def test_exit_is_clean_with_what_dies_after_the_modules(path, left):
+    code = f"""
+        import contextvars
+        def suspended():
+            with pyws.Workspace():
+                yield np.ones(1000)
+        def main():
+            contextvars.ContextVar("dies last").set(({left}))
+        main()
+    """
+    assert run_python(code, path).stderr == ""
+
+
 def churn(ws, seed, rounds, mailbox):
     """Allocate, check, resize, and hand arrays to other threads to free."""
     rng = np.random.default_rng(seed)
