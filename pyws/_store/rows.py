@@ -54,7 +54,8 @@ def _values_fit(values: list[Any], dtype: np.dtype[Any]) -> bool:
         return False
     try:
         if dtype.kind in "mM" and not isinstance(first, numbers.Integral):
-            return all(_array_fits(np.asarray(dtype.type(value)), dtype) for value in values)
+            times = (dtype.type(value) for value in values if value != "NaT")  # which fits any unit, and has none
+            return all(_array_fits(np.asarray(time), dtype) for time in times)
         with np.errstate(all="raise", under="ignore"):
             converted = np.array(values, dtype)
     except (ValueError, TypeError, ArithmeticError):
