@@ -39,12 +39,6 @@ cdef inline bint budget_admits(Budget* budget, size_t size) noexcept nogil:
     return budget.live + size <= max(budget.capacity, budget.ceiling)
 
 
-cdef inline void budget_count(Budget* budget, size_t size) noexcept nogil:
-    budget.allocations += 1
-    budget.requested += size
-    budget.mark = max(budget.mark, budget.live + budget.spilled_live)
-
-
 cdef inline bint budget_try_charge(Budget* budget, size_t size) noexcept nogil:
     """Book a request if it fits. A loop mostly stays on trodden ground, where that takes few instructions."""
     cdef size_t live = budget.live + size
@@ -61,19 +55,18 @@ cdef inline bint budget_try_charge(Budget* budget, size_t size) noexcept nogil:
 
 cdef inline void budget_stretch(Budget* budget, size_t size) noexcept nogil:
     """Book a request that was admitted."""
-    budget.live += size
-    budget.peak = max(budget.peak, budget.live)
-    budget_count(budget, size)
-    if budget.live > budget.capacity:
-        budget.capacity = budget.live + <size_t>min(budget.live * budget.headroom, <double>budget.ceiling)
-        budget.capacity = min(budget.capacity, budget.ceiling)
+    cdef size_t live = budget.live + size
+    if live > budget.capacity:
+        budget.capacity = min(live + <size_t>min(live * budget.headroom, <double>budget.ceiling), budget.ceiling)
+    budget_try_charge(budget, size)
 
 
 cdef inline void budget_spill(Budget* budget, size_t size) noexcept nogil:
     budget.spilled += size
     budget.spilled_live += size
-    budget.trodden = 0
-    budget_count(budget, size)
+    budget.allocations += 1
+    budget.requested += size
+    budget.mark, budget.trodden = max(budget.mark, budget.live + budget.spilled_live), 0
 
 
 cdef inline void budget_begin_cycle(Budget* budget) noexcept nogil:
