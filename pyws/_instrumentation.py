@@ -1,7 +1,6 @@
 """A log of chosen arrays and buffers, which notices when they die."""
 
 import collections
-import itertools
 import os
 import sys
 import threading
@@ -46,7 +45,6 @@ class Instrumentation:
 
     def __init__(self) -> None:
         self._prefix = os.urandom(4).hex()
-        self._numbers = itertools.count(1)
         self._issued = 0
         self._alive: dict[str, LogEntry] = {}
         self._destroyed: collections.deque[LogEntry] = collections.deque(maxlen=MOST_DESTROYED)
@@ -78,7 +76,7 @@ class Instrumentation:
         return entries[-1]
 
     def _create(self, array: Any, described: Any) -> LogEntry:
-        self._issued = number = next(self._numbers)
+        self._issued = number = self._issued + 1
         workspace = getattr(pool_holding(array), "id", None)
         stack = traceback.StackSummary.extract(traceback.walk_stack(sys._getframe(2)), lookup_lines=False)
         stack.reverse()

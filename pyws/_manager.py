@@ -97,12 +97,13 @@ def load(path: str | os.PathLike[str], *, id: str | None = None, missing_ok: boo
     """A saved workspace, already sized. Its arrays are mapped privately: the file changes only on `save`."""
     from pyws._store.checkpoint import read_checkpoint
 
-    checkpoint = read_checkpoint(absolute_path(path), missing_ok=missing_ok)
+    path = absolute_path(path)
+    checkpoint = read_checkpoint(path, missing_ok=missing_ok)
 
     def restore() -> Workspace:
         loaded = Workspace.__new__(Workspace)
         loaded._restore(checkpoint, id, fields)
-        loaded._path = absolute_path(path)
+        loaded._path = path
         return loaded
 
     return restore() if id is None else _take_over(check_id(id), restore)

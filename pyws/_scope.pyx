@@ -153,14 +153,16 @@ cdef class Scoping:
         cdef size_t frame = resumable_frame()
         cdef Scope own = self.held.get(frame)
         cdef bint only_its_own = own is not None or (finalising and frame)
+        cdef bint belongs_to_caller
         while scope is not None and is_open_here(scope):
+            belongs_to_caller = scope.frame == frame or not (scope.frame or only_its_own)
             if scope.workspace is workspace:
-                if scope.frame == frame or not (scope.frame or only_its_own):
+                if belongs_to_caller:
                     return scope
                 if suspended is None and not only_its_own:
                     suspended = scope
             # A generator's scope and its caller's may close in either order. All else is strictly nested.
-            if not finalising and (scope.frame == frame or not (scope.frame or only_its_own)):
+            if belongs_to_caller and not finalising:
                 if suspended is not None:
                     return suspended
                 raise ScopeError(

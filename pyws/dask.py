@@ -119,9 +119,8 @@ class _Service:
         self._by_thread.clear()  # a task that is running keeps its workspace until it ends
 
 
-_served: dict[
-    tuple[Any, WorkspacePlugin], _Service
-] = {}  # a process can have several workers, and each several plugins
+# A process can have several workers, and each of them several plugins.
+_served: dict[tuple[Any, WorkspacePlugin], _Service] = {}
 
 
 def _services_of(worker: Any) -> list[_Service]:
