@@ -70,6 +70,11 @@ def json_value(name: str, value: object, depth: int = 0) -> Any:
     return {key: json_value(name, item, depth + 1) for key, item in value.items()}
 
 
+def json_attrs(attrs: dict[str, Any]) -> dict[str, Any]:
+    """A checked copy. A list or dict may have changed since it was assigned."""
+    return {name: json_value(name, value) for name, value in attrs.items()}
+
+
 def checked_attribute(name: str, value: object) -> object:
     """The value itself, so that later changes to a list or dict are saved."""
     copy = json_value(name, value)

@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from pyws._store.dtypes import decode_dtype
 from pyws._store.format import DATA_START, LARGEST_CATALOGUE, Slot, corrupt
-from pyws._values import LONGEST_NAME, json_value
+from pyws._values import LONGEST_NAME, json_attrs
 
 MOST_DIMENSIONS = 64
 SEARCHES_BEFORE_PARSING = 16
@@ -77,7 +77,7 @@ class Catalogue:
             self.retired: list[Any] = members["retired"]
             if (type(self.end), type(self.attrs), type(self.workspace), type(self.retired)) != (int, dict, dict, list):
                 raise TypeError("a member has the wrong type")
-            self.checked_attrs()
+            json_attrs(self.attrs)
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise corrupt(path, f"its catalogue is malformed ({error})") from None
         self._unparsed, self._rows_start, self._searches_left = data, first_line_end, SEARCHES_BEFORE_PARSING
@@ -105,12 +105,8 @@ class Catalogue:
                     pass  # the full parse tells what is wrong
         return self.arrays[name]
 
-    def checked_attrs(self) -> dict[str, Any]:
-        """A list or dict may have changed since it was assigned."""
-        return {name: json_value(name, value) for name, value in self.attrs.items()}
-
     def encode(self) -> bytes:
-        attrs = self.checked_attrs()
+        attrs = json_attrs(self.attrs)
         members = {"end": self.end, "attrs": attrs, "workspace": self.workspace, "retired": self.retired, "arrays": {}}
         known, self._lines = self._lines, {}
         for name, entry in self.arrays.items():

@@ -13,7 +13,7 @@ from pyws._store.dtypes import decode_dtype, encode_dtype
 from pyws._store.format import HEADER_SIZE, ForeignFileError, NewerFormatError, corrupt, is_new
 from pyws._store.snapshot import Snapshot
 from pyws._store.writer import Writer
-from pyws._values import json_value
+from pyws._values import json_attrs
 
 
 class Checkpoint(NamedTuple):
@@ -29,7 +29,7 @@ class Checkpoint(NamedTuple):
             for chunk in chunks_of(array, order):
                 data += chunk
             arrays[name] = encode_dtype(name, array.dtype), array.shape, order, data
-        return {"arrays": arrays, "attrs": self.checked_attrs(), "settings": self.settings}
+        return {"arrays": arrays, "attrs": json_attrs(self.attrs), "settings": self.settings}
 
     @classmethod
     def from_plain_data(cls, state: dict[str, Any]) -> "Checkpoint":
@@ -38,9 +38,6 @@ class Checkpoint(NamedTuple):
             for name, (dtype, shape, order, data) in state["arrays"].items()
         }
         return cls(arrays, state["attrs"], state["settings"])
-
-    def checked_attrs(self) -> dict[str, Any]:
-        return {name: json_value(name, value) for name, value in self.attrs.items()}
 
     def config(self) -> WorkspaceConfiguration | None:
         """A stored temp_file_path only picks the directory, so that loading never touches a file that it names."""
@@ -54,7 +51,7 @@ class Checkpoint(NamedTuple):
 
 def write_checkpoint(path: str, checkpoint: Checkpoint) -> None:
     # What cannot be stored is refused before the file is touched.
-    attrs = checkpoint.checked_attrs()
+    attrs = json_attrs(checkpoint.attrs)
     for name, array in checkpoint.arrays.items():
         encode_dtype(name, array.dtype)
 

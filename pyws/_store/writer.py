@@ -19,6 +19,7 @@ from pyws._store.file import File
 from pyws._store.format import corrupt
 from pyws._store.journal import Journal
 from pyws._store.snapshot import Snapshot, check_regular, lock_commits, view
+from pyws._values import json_attrs
 
 
 class Writer:
@@ -210,7 +211,7 @@ class Writer:
     def commit(self) -> None:
         if not self.has_staged_work:
             return
-        self.catalogue.checked_attrs()  # while the arrays from create() are still joined to the file
+        json_attrs(self.catalogue.attrs)  # while the arrays from create() are still joined to the file
         self.journal.file.seal_windows()
         for name in list(self._unsummed):
             if name in self._created_heads:
