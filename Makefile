@@ -4,7 +4,7 @@ BIN := .venv/bin
 CONDA ?= micromamba
 NATIVE := $(shell find pyws -name "*.pyx" -o -name "*.pxd" -o -name "*.h") setup.py pyproject.toml
 
-.PHONY: demo test slow properties fuse-mount lint docs wheel bench bench-all gates gpu suites suites-slice soak
+.PHONY: demo test slow properties fuse-mount lint docs wheel bench bench-all gates gpu gpu-simulated suites suites-slice soak
 .PHONY: sanitize sanitize-threads oldest newest free-threaded clean
 
 demo: .venv/built
@@ -37,7 +37,7 @@ wheel: .venv/with-wheel
 lint: .venv/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint pyws
+	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint pyws checks
 	$(BIN)/mypy
 
 bench: .venv/with-bench
@@ -45,8 +45,9 @@ bench: .venv/with-bench
 	$(BIN)/python bench/fused.py --figures build/figures
 	$(BIN)/python bench/chart.py build/figures docs/speed.svg
 
-bench-all: bench
-	for name in allocations memory store checkpoints tracing dask_cluster cuda; do $(BIN)/python bench/$$name.py || exit; done
+bench-all: bench build/simulated-gpu/sitecustomize.py
+	for name in allocations memory store checkpoints tracing dask_cluster; do $(BIN)/python bench/$$name.py || exit; done
+	$(SIMULATED) $(BIN)/python bench/cuda.py --no-kernels
 
 # GATES=--benchmark-compare compares with the last run. GATES=--no-reuse shows the gates failing.
 gates: .venv/with-test
@@ -57,6 +58,20 @@ CUDA ?= 12
 gpu: .venv/with-test .venv/with-cuda$(CUDA)
 	$(BIN)/python -m pytest -q tests/devices
 	$(BIN)/python bench/cuda.py
+
+# The same on real CuPy, with only the driver replaced. Its library takes the driver's name.
+SIMULATED := PYTHONPATH=$(CURDIR)/build/simulated-gpu
+gpu-simulated: .venv/with-test build/simulated-gpu/sitecustomize.py
+	$(SIMULATED) $(BIN)/python -c "import cupy, simulated_gpu"
+	$(SIMULATED) $(BIN)/python -m pytest -q tests/devices
+
+build/simulated-gpu/sitecustomize.py: $(wildcard checks/simulated_gpu/*.p*) | .venv/with-test
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $(@D) \
+		"cupy-cuda12x>=14.1" "cuda-bindings==12.*" cuda-pathfinder Cython
+	cp checks/simulated_gpu/simulated_gpu.* $(@D)
+	cd $(@D) && CFLAGS='-O2 -w' LDFLAGS=-Wl,-soname,libcuda.so.1 \
+		$(CURDIR)/$(BIN)/python -m Cython.Build.Cythonize -3 -q -i simulated_gpu.pyx
+	cp checks/simulated_gpu/sitecustomize.py $@
 
 suites: .venv/with-suites
 	$(BIN)/python checks/other_suites.py

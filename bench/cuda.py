@@ -1,44 +1,86 @@
-"""CuPy loops in a workspace, beside CuPy's default pool."""
+"""CuPy in a workspace, beside CuPy's default pool. With --no-kernels, only allocating and freeing."""
 
 import contextlib
+import random
+import sys
 
 from harness import MIB, in_rounds, machine, print_table, race, serve_child, take_turns
 
 import pyws
 
 CONTENDERS = ("CuPy's pool", "pyws")
-LENGTHS = (1000, 1_000_000, 100_000_000)
+CALLS = 1000  # in one step
 
 
-def measure(length, contender):
+def one_size(cupy, nbytes):
+    def work():
+        for _ in range(CALLS):
+            cupy.empty(nbytes, "u1")
+
+    return work
+
+
+def on_a_stream(cupy, nbytes):
+    cupy.cuda.Stream(non_blocking=True).use()
+    return one_size(cupy, nbytes)
+
+
+def mixed_sizes(cupy, largest):
+    """Fifty blocks are alive, and each new one replaces one of them."""
+    rng, live = random.Random(0), [None] * 50
+    requests = [(rng.randrange(len(live)), int(largest ** rng.uniform(0.3, 1))) for _ in range(CALLS)]
+
+    def work():
+        for place, nbytes in requests:
+            live[place] = cupy.empty(nbytes, "u1")
+
+    return work
+
+
+def ten_in_a_scope(cupy, nbytes):
+    def work():
+        for _ in range(10):
+            cupy.empty(nbytes, "u1")
+
+    return work
+
+
+def stencil(cupy, nbytes):
+    u = cupy.linspace(0, 1, nbytes // 4, dtype="f4")
+    return lambda: float((u + 0.2 * (cupy.roll(u, 1) + cupy.roll(u, -1) - 2 * u) * cupy.sqrt(u * u + 1)).sum())
+
+
+ALLOCATING = [("one_size", size) for size in (512, MIB, 1024 * MIB)] + [
+    ("on_a_stream", MIB),
+    ("mixed_sizes", 64 * MIB),
+    ("ten_in_a_scope", MIB),
+]
+COMPUTING = [("stencil", size) for size in (4096, 4 * MIB, 400 * MIB)]
+
+
+def measure(name, nbytes, contender):
     import cupy
 
-    u = cupy.linspace(0, 1, int(length), dtype="f4")
+    work = globals()[name](cupy, int(nbytes))
     scope = pyws.workspace(device_id="cuda:0") if contender == "pyws" else contextlib.nullcontext()
-    cupy.get_default_memory_pool().free_all_blocks()
 
     def step():
         with scope:
-            return float((u + 0.2 * (cupy.roll(u, 1) + cupy.roll(u, -1) - 2 * u) * cupy.sqrt(u * u + 1)).sum())
+            return work() or 0
 
-    figures = take_turns(step)
-    in_workspace = scope.stats.resident_bytes if contender == "pyws" else 0
-    return figures | {"held": cupy.get_default_memory_pool().total_bytes() + in_workspace}
+    return take_turns(step) | {"held": cupy.get_default_memory_pool().total_bytes()}
 
 
 def main():
-    try:
-        pyws.Workspace(device_id="cuda:0")
-    except pyws.DeviceError as error:
-        print(f"Skipped: {error}")
-        return
+    pyws.Workspace(device_id="cuda:0")
     print(machine())
-    results = in_rounds(LENGTHS, 3, lambda n: race(__file__, {c: ((n, c), None) for c in CONTENDERS}, 2))
+    cases = ALLOCATING + COMPUTING * ("--no-kernels" not in sys.argv)
+    results = in_rounds(cases, 3, lambda case: race(__file__, {c: ((*case, c), None) for c in CONTENDERS}, 1))
     rows = [
-        [f"{length:,}", *(f"{row[c]['speed-up']:.2f} / {row[c]['held'] / MIB:.0f}" for c in CONTENDERS)]
-        for length, row in results.items()
+        [name, f"{nbytes:,}", *(f"{row[c]['speed-up']:.2f} / {row[c]['held'] / MIB:.0f}" for c in CONTENDERS)]
+        for (name, nbytes), row in results.items()
     ]
-    print_table("Speed as a ratio / MiB of GPU memory held", ["elements", *CONTENDERS], rows)
+    print_table("Speed as a ratio / MiB taken from the driver", ["case", "bytes", *CONTENDERS], rows)
 
 
 if __name__ == "__main__":

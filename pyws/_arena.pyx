@@ -255,7 +255,7 @@ cdef bint arena_is_sound(Arena* arena, Block* fence) noexcept nogil:
 @cython.final
 @cython.no_gc_clear
 cdef class Ranges:
-    """An arena for Python callers, who bring the address ranges and the locking."""
+    """An arena for Python, so that tests can compare it with a naive one."""
 
     cdef Arena arena
     cdef dict fences  # by the start of their range

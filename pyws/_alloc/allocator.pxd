@@ -1,7 +1,7 @@
 from libc.stdint cimport uint64_t
 
 from pyws._alloc.budget cimport Budget, budget_try_charge
-from pyws._alloc.heap cimport HeapState
+from pyws._alloc.heap cimport HeapState, Request
 from pyws._alloc.recent cimport Recent
 from pyws._alloc.slabs cimport ALIGNMENT, LARGEST_TINY, Slabs, slab_give, slab_key, slab_take
 from pyws._arena cimport Block
@@ -52,6 +52,8 @@ cdef struct PoolState:
 
 # The caller holds the cache's lock.
 cdef void flush(Cache* cache) noexcept nogil
+cdef Block* take_from_heap(PoolState* pool, HeapState* heap, Request* request) noexcept nogil
+cdef void* refuse(PoolState* pool, size_t size, int error) noexcept nogil
 
 # These take it themselves.
 cdef void* pool_malloc(PoolState* pool, size_t size) noexcept nogil

@@ -13,7 +13,6 @@ from pyws._alloc.heap cimport (
     TINY,
     ZONES,
     Kind,
-    Request,
     heap_give,
     heap_move_out,
     heap_resize,
@@ -104,14 +103,14 @@ cdef inline size_t expected_reuse(PoolState* pool, size_t size) noexcept nogil:
     return max(pool.warm_size, budget_repeated_growth(&pool.budget, size))
 
 
-cdef inline Block* take_from_heap(PoolState* pool, Request* request) noexcept nogil:
+cdef Block* take_from_heap(PoolState* pool, HeapState* heap, Request* request) noexcept nogil:
     cdef double length
     request.expected = expected_reuse(pool, request.size)
-    if pool.cache.heap.is_ring:
+    if heap.is_ring:
         # A capacity that one spike has stretched is not walked for ever, or none of its pages would go idle.
         length = max(<double>pool.ring_settled_size, pool.ring_steps * pool.budget.last_step)
         request.ring_length = <size_t>(min(length, <double>pool.budget.capacity) + pool.ring_steps * GAP)
-    return heap_take(pool.cache.heap, request)
+    return heap_take(heap, request)
 
 
 cdef inline size_t place(PoolState* pool, size_t size, Request* request) noexcept nogil:
@@ -122,7 +121,7 @@ cdef inline size_t place(PoolState* pool, size_t size, Request* request) noexcep
     if request.kind == TINY:
         block, request.size = cache.slabs.open[size // ALIGNMENT], SLAB
         if not block:
-            block = take_from_heap(pool, request)
+            block = take_from_heap(pool, cache.heap, request)
             if not block:
                 return 0
             table_put(&cache.blocks, slab_key(block.address), block)
@@ -136,7 +135,7 @@ cdef inline size_t place(PoolState* pool, size_t size, Request* request) noexcep
         request.dirty = Span(block.address, block.address + size)
     else:
         request.size = size + GAP
-        block = take_from_heap(pool, request)
+        block = take_from_heap(pool, cache.heap, request)
         if not block:
             return 0
     block.charge = size

@@ -8,6 +8,12 @@ cdef struct Extent:  # bytes of a backing: where they are mapped, and where they
     size_t offset
     size_t size
 
+cdef struct Segment:  # memory from another allocator, such as a GPU's: it comes and goes whole, and is never touched
+    Segment* next
+    size_t pointer
+    size_t size
+    void* owner
+
 # A source of memory. Functions that return an int return 0 or an errno.
 cdef struct Backing:
     int (*map)(Backing* backing, Extent* extent, bint exactly_there, Access access) noexcept nogil
@@ -19,9 +25,11 @@ cdef struct Backing:
     size_t (*touched)(Backing* backing, Extent extent) noexcept nogil
     # Zero barely touched bytes and keep them reserved, or decline. NULL where a purge is as cheap.
     bint (*wipe)(Backing* backing, Extent extent) noexcept nogil
+    bint in_segments  # it maps nothing: the heap's owner brings segments
     bint has_offsets  # if not, an offset is the same as the address
     size_t first_offset
     int handle  # a NUMA node or a descriptor
 
 cdef Backing ram_backing(int node) noexcept nogil
 cdef Backing file_backing(int fd) noexcept nogil
+cdef Backing segment_backing() noexcept nogil

@@ -1,4 +1,4 @@
-"""Where a heap's memory comes from: RAM, or a mapped file."""
+"""Where a heap's memory comes from: RAM, a mapped file, or segments."""
 
 from libc.errno cimport EOPNOTSUPP
 from libc.string cimport memset
@@ -39,7 +39,7 @@ cdef size_t touched_ram(Backing* backing, Extent extent) noexcept nogil:
 
 cdef Backing ram_backing(int node) noexcept nogil:
     """Bound to a NUMA node, unless that is negative."""
-    return Backing(map_ram, reserve_ram, purge_ram, touched_ram, NULL, False, 0, node)
+    return Backing(map_ram, reserve_ram, purge_ram, touched_ram, NULL, False, False, 0, node)
 
 
 # A file. It ends with its last reserved byte, so a mapping may reach past its end. The page cache may hold a whole
@@ -109,7 +109,17 @@ cdef bint wipe_file(Backing* backing, Extent extent) noexcept nogil:
 
 cdef Backing file_backing(int fd) noexcept nogil:
     """The first page is left alone: it marks a named file, and ext4 flushes a file that was truncated to nothing."""
-    cdef Backing backing = Backing(map_file, reserve_file, purge_file, touched_ram, NULL, True, memory.PAGE, fd)
+    cdef Backing backing = Backing(map_file, reserve_file, purge_file, touched_ram, NULL, False, True, memory.PAGE, fd)
     if memory.knows_its_holes(fd):
         backing.touched, backing.wipe = touched_file, wipe_file
     return backing
+
+
+# Segments
+
+cdef int purge_segment(Backing* backing, Extent extent, bint is_last) noexcept nogil:
+    return 0  # it goes back with its region
+
+
+cdef Backing segment_backing() noexcept nogil:
+    return Backing(NULL, reserve_ram, purge_segment, NULL, NULL, True, False, 0, -1)

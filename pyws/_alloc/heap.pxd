@@ -1,6 +1,6 @@
 from libc.stdint cimport uint8_t
 
-from pyws._alloc.backing cimport Backing
+from pyws._alloc.backing cimport Backing, Segment
 from pyws._alloc.pages cimport Pages, Span
 from pyws._alloc.recent cimport Recent
 from pyws._alloc.retention cimport Retention
@@ -30,9 +30,11 @@ cdef struct Request:
     bint is_growing  # it replaces a smaller block
     size_t expected  # idle bytes that the workspace is known to reuse
     size_t ring_length  # where a ring wraps round
+    Segment* segment  # for a heap of segments: a new one to take the block from, or NULL
     # The answer:
     Span dirty  # where the block may not be zero
-    int error
+    int error  # EAGAIN asks for a segment
+    size_t wanted  # and tells a good size for it
 
 cdef struct HeapState:
     SpinLock lock  # a real one even with a GIL, as the clock takes it too
@@ -60,6 +62,7 @@ cdef Block* heap_take(HeapState* heap, Request* request) noexcept nogil
 cdef void heap_give(HeapState* heap, Block* block, bint purge) noexcept nogil
 cdef bint heap_resize(HeapState* heap, Block* block, size_t size, size_t expected) noexcept nogil
 cdef void heap_move_out(HeapState* heap, Block* block, char* target, size_t size) noexcept nogil
+cdef Segment* heap_take_returned(HeapState* heap) noexcept nogil
 cdef void heap_trim(HeapState* heap) noexcept nogil
 cdef size_t heap_idle_bytes(HeapState* heap) noexcept nogil
 cdef bint heap_is_sound(HeapState* heap) noexcept nogil

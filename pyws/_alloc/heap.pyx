@@ -1,5 +1,6 @@
 """The memory that all workspaces of one placement share: its zones, and the idle pages among them."""
 
+from libc.errno cimport EAGAIN
 from libc.string cimport memcpy, memset
 
 from pyws._alloc.backing cimport MOSTLY_UNTOUCHED, SCATTERED_TOUCHES, Extent
@@ -23,6 +24,7 @@ from pyws._alloc.zeros cimport DENSE, SCATTERED, UNKNOWN, VERY_LARGE, observe
 from pyws._alloc.zone cimport (
     APART,
     APART_TO_GROW,
+    NOWHERE,
     TOGETHER,
     Placing,
     region_is_sound,
@@ -31,6 +33,7 @@ from pyws._alloc.zone cimport (
     zone_release,
     zone_split,
     zone_take,
+    zone_take_from,
     zone_unmap,
     zone_unmap_tail,
 )
@@ -47,6 +50,7 @@ from pyws._system.compiler cimport (
     round_up,
     spin_lock,
     spin_unlock,
+    store_pointer,
     unlikely,
     unlock,
 )
@@ -59,6 +63,7 @@ cdef enum:
     CLOCKED_FROM = 1 << 20  # fewer idle bytes than this are not worth a thread
     REUSES_TO_PROMOTE = 8  # moving a page costs about as much as using it a few times
     MOVED_AT_ONCE = 8 << 20
+    SHARED_SEGMENT = 2 << 20
 
 new_mutex(&heaps_mutex)
 
@@ -106,7 +111,8 @@ cdef void heap_close(HeapState* heap) noexcept nogil:
 cdef void release_for_reuse(HeapState* heap, Block* block) noexcept nogil:
     """An untouched block on huge pages is purged, or smaller blocks and zeros there would fault all of it in."""
     cdef size_t middle = round_down(block.address + block.size // 2, memory.PAGE)
-    if block.size >= memory.NUMPY_HUGE_FROM and not heap.is_ring and not memory.resident_bytes(middle, memory.PAGE):
+    cdef bint may_be_huge = block.size >= memory.NUMPY_HUGE_FROM and not heap.pages.backing.in_segments
+    if may_be_huge and not heap.is_ring and not memory.resident_bytes(middle, memory.PAGE):
         pages_purge(&heap.pages, <Region*>block.owner, block.address, block.address + block.size)
         note_returned(&heap.retention, block.size)
         heap.has_purged = True
@@ -151,6 +157,15 @@ cdef void heap_trim(HeapState* heap) noexcept nogil:
     memset(&heap.retention, 0, sizeof(Retention))
     spin_unlock(&heap.lock)
     clock.stop_unless(is_any_idle)
+
+
+cdef Segment* heap_take_returned(HeapState* heap) noexcept nogil:
+    """The list of segments that it has done with."""
+    spin_lock(&heap.lock)
+    cdef Segment* first = heap.pages.returned
+    store_pointer(<void**>&heap.pages.returned, NULL)
+    spin_unlock(&heap.lock)
+    return first
 
 
 cdef size_t heap_idle_bytes(HeapState* heap) noexcept nogil:
@@ -238,8 +253,32 @@ cdef inline Block* take_large(HeapState* heap, Request* request) noexcept nogil:
     return zone_take(zone, size, 0, placing, &request.dirty)
 
 
+cdef Block* take_from_segments(HeapState* heap, Request* request) noexcept nogil:
+    cdef Zone* zone = &heap.zones[<int>request.kind]
+    cdef size_t size = request.size, lowest = 0
+    cdef size_t missing = excess(request.ring_length, zone.mapped) if heap.is_ring else 0
+    cdef Block* block = recent_take(&heap.recent, size) if request.kind == LARGE and not request.segment else NULL
+    if block:
+        return block
+    if request.kind == LARGE:
+        coalesce(heap)
+    if heap.is_ring and (missing >= size or arena_find(&zone.arena, size, heap.ring_cursor)):
+        lowest = heap.ring_cursor
+    if request.segment:
+        block = zone_take_from(zone, request.segment, size, &request.dirty)
+    else:
+        block = zone_take(zone, size, lowest, NOWHERE, &request.dirty)
+    if block:
+        heap.ring_cursor = block.address + size
+    else:  # all of a segment is real memory, so it is only as large as keeps their number low
+        request.wanted = max(size, missing, min(zone.mapped, <size_t>SHARED_SEGMENT), zone.mapped // 32) // size * size
+    return block
+
+
 cdef inline Block* take(HeapState* heap, Request* request) noexcept nogil:
     cdef Zone* zone = &heap.zones[<int>request.kind]
+    if unlikely(heap.pages.backing.in_segments):
+        return take_from_segments(heap, request)
     if request.kind == LARGE:
         return take_from_ring(heap, request) if heap.is_ring else take_large(heap, request)
     if request.kind < LARGE:
@@ -260,10 +299,9 @@ cdef Block* heap_take(HeapState* heap, Request* request) noexcept nogil:
     cdef size_t claimed = heap.pages.claimed_bytes
     cdef bint is_reusable = request.kind <= LARGE or heap.pages.backing.wipe != NULL
     cdef Block* block = take(heap, request)
-    if unlikely(not block):
+    if unlikely(not block) and not (heap.pages.backing.in_segments and heap.pages.error == EAGAIN):
         purge_all(heap)  # what is idle may be just what the system lacks
         block = take(heap, request)
-        request.error = heap.pages.error
     if block:
         block.kind, block.pattern, block.untouched = request.kind, request.pattern, use > DENSE
         heap.untouched += block.size * block.untouched
@@ -276,6 +314,7 @@ cdef Block* heap_take(HeapState* heap, Request* request) noexcept nogil:
             heap.promotion_due = 0
             pages_promote(&heap.pages)
     else:
+        request.error = heap.pages.error
         unmap_tails(heap)
     spin_unlock(&heap.lock)
     return block

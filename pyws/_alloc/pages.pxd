@@ -1,6 +1,6 @@
 from libc.stdint cimport uint64_t
 
-from pyws._alloc.backing cimport Access, Backing, Extent
+from pyws._alloc.backing cimport Access, Backing, Extent, Segment
 
 
 cdef struct Region:  # contiguous in the address space, and in the backing
@@ -9,6 +9,8 @@ cdef struct Region:  # contiguous in the address space, and in the backing
     size_t offset
     size_t size
     size_t span  # offsets from `offset` on that no other region may start in
+    size_t page  # its size: a segment is one page
+    Segment* segment  # if there is one, `address` is made up
     Access access
     bint has_huge_pages
     void* zone  # for the layer above
@@ -23,6 +25,7 @@ cdef struct Region:  # contiguous in the address space, and in the backing
 cdef struct Pages:
     Backing backing
     Region* regions
+    Segment* returned  # for the heap's owner to free, outside the lock
     size_t backed_bytes
     size_t idle_bytes
     size_t claimed_bytes  # that were not backed before, in total
@@ -38,10 +41,11 @@ cdef struct Span:
     size_t stop
 
 cdef Region* pages_map(Pages* pages, size_t size, Access access, bint will_double) noexcept nogil
+cdef Region* pages_adopt(Pages* pages, Segment* segment) noexcept nogil
 cdef bint pages_extend(Pages* pages, Region* region, size_t size) noexcept nogil
 cdef void pages_shorten(Pages* pages, Region* region, size_t size) noexcept nogil
 cdef bint pages_claim(Pages* pages, Region* region, size_t start, size_t stop, Span* dirty) noexcept nogil
-cdef void pages_release(Pages* pages, Region* region, size_t start, size_t stop) noexcept nogil
+cdef void pages_release(Pages* pages, Region* region, Span freed, Span hole) noexcept nogil
 cdef bint pages_purge(Pages* pages, Region* region, size_t start, size_t stop) noexcept nogil
 cdef size_t pages_shed(Pages* pages, size_t amount, Shedding which) noexcept nogil
 cdef void pages_promote(Pages* pages) noexcept nogil

@@ -8,22 +8,26 @@ from posix.unistd cimport close
 from pyws._alloc.backing cimport AS_NUMPY, MOSTLY_UNTOUCHED, file_backing
 from pyws._system cimport memory
 from pyws._system.bitmap cimport bits_count, bits_fill, bits_find
-from pyws._system.compiler cimport excess, forbid, lowest_bit, permit, round_down, round_up
+from pyws._system.compiler cimport excess, forbid, leading_zeros, lowest_bit, permit, round_down, round_up, store_pointer
 
 cdef size_t PAGE = memory.PAGE
 cdef int PAGE_BITS = lowest_bit(PAGE)
 
+cdef enum:
+    SIZE_CLASS_SHIFT = 54
+
 
 cdef inline size_t page_at(Region* region, size_t address) noexcept nogil:
-    return (address - region.address) >> PAGE_BITS
+    cdef size_t distance = address - region.address
+    return distance // region.page if region.segment else distance >> PAGE_BITS
 
 
 cdef inline size_t page_after(Region* region, size_t address) noexcept nogil:
-    return page_at(region, address + PAGE - 1)
+    return page_at(region, address + region.page - 1)
 
 
 cdef inline size_t address_of(Region* region, size_t page) noexcept nogil:
-    return region.address + (page << PAGE_BITS)
+    return region.address + page * region.page
 
 
 cdef inline Extent page_extent(Region* region, size_t first, size_t last) noexcept nogil:
@@ -31,21 +35,26 @@ cdef inline Extent page_extent(Region* region, size_t first, size_t last) noexce
 
 
 cdef inline size_t page_count(Region* region) noexcept nogil:
-    return region.size >> PAGE_BITS
+    return 1 if region.segment else region.size >> PAGE_BITS
 
 
-cdef inline size_t bitmap_bytes(size_t size) noexcept nogil:
-    return round_up(size >> PAGE_BITS, 64) // 8
+cdef inline size_t bitmap_bytes(size_t count) noexcept nogil:
+    return round_up(count, 64) // 8
 
 
 # Regions
 
-cdef bint widen(uint64_t** bitmap, size_t old_size, size_t size) noexcept nogil:
-    cdef char* wider = <char*>realloc(bitmap[0], bitmap_bytes(size))
+cdef bint widen(uint64_t** bitmap, size_t old_bytes, size_t new_bytes) noexcept nogil:
+    cdef char* wider = <char*>realloc(bitmap[0], new_bytes)
     if wider:
-        memset(wider + bitmap_bytes(old_size), 0, bitmap_bytes(size) - bitmap_bytes(old_size))
+        memset(wider + old_bytes, 0, new_bytes - old_bytes)
         bitmap[0] = <uint64_t*>wider
     return wider != NULL
+
+
+cdef bint widen_bitmaps(Region* region, size_t old_count, size_t new_count) noexcept nogil:
+    cdef size_t old = bitmap_bytes(old_count), new = bitmap_bytes(new_count)
+    return widen(&region.backed, old, new) and widen(&region.idle, old, new) and widen(&region.stale, old, new)
 
 
 cdef bint map_more(Pages* pages, Region* region, size_t size) noexcept nogil:
@@ -54,11 +63,7 @@ cdef bint map_more(Pages* pages, Region* region, size_t size) noexcept nogil:
     pages.error = pages.backing.map(&pages.backing, &more, region.size > 0, region.access)
     if pages.error:
         return False
-    if not (
-        widen(&region.backed, region.size, total)
-        and widen(&region.idle, region.size, total)
-        and widen(&region.stale, region.size, total)
-    ):
+    if not widen_bitmaps(region, page_count(region), total >> PAGE_BITS):
         memory.unmap(more.address, size)
         pages.error = ENOMEM
         return False
@@ -82,19 +87,26 @@ cdef Region** link_at(Pages* pages, size_t offset) noexcept nogil:
     return link
 
 
-cdef size_t lowest_gap(Pages* pages, size_t size) noexcept nogil:
+cdef size_t lowest_gap(Pages* pages, size_t size, size_t floor) noexcept nogil:
     # The page cache uses a huge page only where the address and the offset are both aligned to it.
     cdef size_t alignment = memory.HUGE_PAGE if size >= memory.HUGE_PAGE else PAGE
     cdef size_t above = <size_t>-1, start, found = 0
     cdef Region* region = pages.regions
     while True:
-        start = region.offset + max(region.size, region.span) if region else pages.backing.first_offset
-        start = round_up(start, alignment)
+        start = region.offset + max(region.size, region.span) if region else 0
+        start = round_up(max(start, floor), alignment)
         if start + size <= above:
             found = start
         if not region:
             return found
         above, region = region.offset, region.next
+
+
+cdef Region* insert(Pages* pages, Region* region) noexcept nogil:
+    cdef Region** link = link_at(pages, region.offset)
+    region.next = link[0]
+    link[0] = region
+    return region
 
 
 cdef Region* pages_map(Pages* pages, size_t size, Access access, bint will_double) noexcept nogil:
@@ -103,15 +115,29 @@ cdef Region* pages_map(Pages* pages, size_t size, Access access, bint will_doubl
         pages.error = ENOMEM
         return NULL
     region.address, region.access = memory.open_address_space(), access
-    region.span = 2 * size * will_double
-    region.offset = lowest_gap(pages, max(size, region.span)) if pages.backing.has_offsets else 0
+    region.page, region.span = PAGE, 2 * size * will_double
+    if pages.backing.has_offsets:
+        region.offset = lowest_gap(pages, max(size, region.span), pages.backing.first_offset)
     if not map_more(pages, region, size):
         free_region(region)
         return NULL
-    cdef Region** link = link_at(pages, region.offset)
-    region.next = link[0]
-    link[0] = region
-    return region
+    return insert(pages, region)
+
+
+cdef Region* pages_adopt(Pages* pages, Segment* segment) noexcept nogil:
+    """Larger segments get higher addresses, so that first fit splits the smallest one that has room."""
+    cdef Region* region = <Region*>calloc(1, sizeof(Region))
+    if not region or not widen_bitmaps(region, 0, 1):
+        if region:
+            free_region(region)
+        pages.error = ENOMEM
+        return NULL
+    cdef int magnitude = 63 - leading_zeros(segment.size)
+    cdef size_t size_class = 4 * magnitude + (segment.size >> (magnitude - 2))
+    region.address = region.offset = lowest_gap(pages, segment.size, size_class << SIZE_CLASS_SHIFT)
+    region.size = region.page = segment.size
+    region.segment = segment
+    return insert(pages, region)
 
 
 cdef bint pages_extend(Pages* pages, Region* region, size_t size) noexcept nogil:
@@ -125,8 +151,12 @@ cdef bint pages_extend(Pages* pages, Region* region, size_t size) noexcept nogil
 cdef void pages_shorten(Pages* pages, Region* region, size_t size) noexcept nogil:
     """Unmap the last `size` bytes. With its last byte the region is gone; short of that, none of them is backed."""
     region.size -= size
-    permit(region.address + region.size, size)
-    memory.unmap(region.address + region.size, size)
+    if region.segment:
+        region.segment.next = pages.returned
+        store_pointer(<void**>&pages.returned, region.segment)
+    else:
+        permit(region.address + region.size, size)
+        memory.unmap(region.address + region.size, size)
     if not region.size:
         link_at(pages, region.offset)[0] = region.next
         free_region(region)
@@ -135,14 +165,14 @@ cdef void pages_shorten(Pages* pages, Region* region, size_t size) noexcept nogi
 # Pages
 
 cdef inline size_t fill(uint64_t* bitmap, size_t first, size_t last, bint value) noexcept nogil:
-    """Set or clear bits, and return the bytes whose state that changed."""
+    """Set or clear bits, and return how many changed."""
     cdef size_t were_set = bits_count(bitmap, first, last)
     bits_fill(bitmap, first, last, value)
-    return (excess(last, first) - were_set if value else were_set) << PAGE_BITS
+    return excess(last, first) - were_set if value else were_set
 
 
 cdef void clear_idle(Pages* pages, Region* region, size_t first, size_t last) noexcept nogil:
-    cdef size_t changed = fill(region.idle, first, last, False) if region.idle_bytes else 0
+    cdef size_t changed = region.page * fill(region.idle, first, last, False) if region.idle_bytes else 0
     if changed:
         region.idle_bytes -= changed
         pages.idle_bytes -= changed
@@ -225,23 +255,24 @@ cdef bint pages_claim(Pages* pages, Region* region, size_t start, size_t stop, S
             return False
         dirty.start = min(max(address_of(region, bits_find(region.backed, first, last, True)), start), stop)
         dirty.stop = min(max(address_of(region, last_backed(region, first, last)), dirty.start), stop)
-        added = fill(region.backed, first, last, True)
+        added = region.page * fill(region.backed, first, last, True)
         region.backed_bytes += added
         pages.backed_bytes += added
         pages.claimed_bytes += added
-        if stop - start >= memory.NUMPY_HUGE_FROM:
+        if stop - start >= memory.NUMPY_HUGE_FROM and not region.segment:
             advise_huge(pages, region, start, stop)
     clear_idle(pages, region, first, last)
     return True
 
 
-cdef void pages_release(Pages* pages, Region* region, size_t start, size_t stop) noexcept nogil:
-    """Note that no block lies on the whole pages between two addresses any more."""
-    cdef size_t first, page = page_after(region, start), last = page_at(region, stop), changed
+cdef void pages_release(Pages* pages, Region* region, Span freed, Span hole) noexcept nogil:
+    """Mark as idle those pages of a freed block that lie wholly in the hole that it has joined."""
+    cdef size_t first, changed, page = max(page_at(region, freed.start), page_after(region, hole.start))
+    cdef size_t last = min(page_after(region, freed.stop), page_at(region, hole.stop))
     while page < last:
         first = bits_find(region.backed, page, last, True)
         page = bits_find(region.backed, first, last, False)
-        changed = fill(region.idle, first, page, True)
+        changed = region.page * fill(region.idle, first, page, True)
         region.idle_bytes += changed
         pages.idle_bytes += changed
 
@@ -259,7 +290,7 @@ cdef bint pages_purge(Pages* pages, Region* region, size_t start, size_t stop) n
         start = max(round_down(start, memory.HUGE_PAGE), region.address)
         stop = min(round_up(stop, memory.HUGE_PAGE), region.address + region.size)
         memory.advise_huge(start, stop - start, False)
-    removed = fill(region.backed, first, last, False)
+    removed = region.page * fill(region.backed, first, last, False)
     region.backed_bytes -= removed
     pages.backed_bytes -= removed
     return True
@@ -276,7 +307,7 @@ cdef void zero_backed(Region* region, size_t start, size_t stop) noexcept nogil:
 
 cdef void shed_region(Pages* pages, Region* region, size_t amount, Shedding which) noexcept nogil:
     cdef uint64_t* candidates = region.stale if which == STALE_PAGES else region.idle
-    cdef size_t spared = excess(region.idle_bytes, amount) >> PAGE_BITS, page = 0, first, skipped, start, stop
+    cdef size_t spared = excess(region.idle_bytes, amount) // region.page, page = 0, first, skipped, start, stop
     while page < page_count(region):
         first = bits_find(candidates, page, page_count(region), True)
         page = bits_find(candidates, first, page_count(region), False)
@@ -303,7 +334,7 @@ cdef size_t pages_shed(Pages* pages, size_t amount, Shedding which) noexcept nog
 cdef void pages_promote(Pages* pages) noexcept nogil:
     """Put RAM on huge pages wherever nearly all of one is resident anyway."""
     cdef size_t start
-    cdef Region* region = NULL if pages.backing.has_offsets else pages.regions
+    cdef Region* region = NULL if pages.backing.has_offsets or pages.backing.in_segments else pages.regions
     while region:
         start = round_up(region.address, memory.HUGE_PAGE)
         while region.access == AS_NUMPY and start + memory.HUGE_PAGE <= region.address + region.size:
@@ -317,7 +348,7 @@ cdef void pages_promote(Pages* pages) noexcept nogil:
 cdef void pages_age(Pages* pages) noexcept nogil:
     cdef Region* region = pages.regions
     while region:
-        memcpy(region.stale, region.idle, bitmap_bytes(region.size))
+        memcpy(region.stale, region.idle, bitmap_bytes(page_count(region)))
         region = region.next
 
 
@@ -332,12 +363,12 @@ cdef bint pages_are_sound(Pages* pages) noexcept nogil:
     cdef size_t word, backed = 0, idle = 0
     cdef Region* region = pages.regions
     while region:
-        for word in range(bitmap_bytes(region.size) // 8):
+        for word in range(bitmap_bytes(page_count(region)) // 8):
             if region.stale[word] & ~region.idle[word] or region.idle[word] & ~region.backed[word]:
                 return False
         if (
-            region.backed_bytes != bits_count(region.backed, 0, page_count(region)) << PAGE_BITS
-            or region.idle_bytes != bits_count(region.idle, 0, page_count(region)) << PAGE_BITS
+            region.backed_bytes != bits_count(region.backed, 0, page_count(region)) * region.page
+            or region.idle_bytes != bits_count(region.idle, 0, page_count(region)) * region.page
             or (region.next and region.next.offset + region.next.size > region.offset)
         ):
             return False

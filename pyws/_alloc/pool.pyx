@@ -8,15 +8,7 @@ from pyws._alloc cimport allocator
 from pyws._alloc cimport heap as shared
 from pyws._alloc.allocator cimport BYPASS_EVERYTHING, DISABLED, POISON, SPILL_EVERYTHING, find, flush
 from pyws._alloc.backing cimport file_backing, ram_backing
-from pyws._alloc.budget cimport (
-    Budget,
-    budget_admits,
-    budget_begin_cycle,
-    budget_end_cycle,
-    budget_limit,
-    budget_spill,
-    budget_stretch,
-)
+from pyws._alloc.budget cimport Budget, budget_begin_cycle, budget_end_cycle, budget_limit
 from pyws._alloc.heap cimport TINY, ZONES, heap_close, heap_idle_bytes, heap_is_sound, heap_open, heap_trim
 from pyws._alloc.slabs cimport ALIGNMENT
 from pyws._arena cimport Block
@@ -52,7 +44,9 @@ cdef (size_t, size_t) sum_over_heaps() noexcept:
     lock(&shared.heaps_mutex)
     cdef HeapState* heap = shared.heaps
     while heap:
-        idle, taken, heap = idle + heap_idle_bytes(heap), taken + heap.taken, heap.next
+        if not heap.pages.backing.in_segments:
+            idle, taken = idle + heap_idle_bytes(heap), taken + heap.taken
+        heap = heap.next
     unlock(&shared.heaps_mutex)
     return idle, taken
 
@@ -203,35 +197,6 @@ cdef class Pool:
         cdef Budget budget = self.state.budget
         release(&self.state.cache.lock)
         return dict(budget, highest_mark=max(budget.highest_mark, budget.mark))
-
-    # For memory that lives elsewhere, on a GPU, but under this budget.
-
-    def route(self, size_t size):
-        """True if a request belongs in the arena, False if it must spill, None if it must fail."""
-        cdef Budget* budget = &self.state.budget
-        if allocator.debug_mode == SPILL_EVERYTHING:
-            return False
-        return True if budget_admits(budget, size) else None if budget.fails else False
-
-    def charge(self, size_t size, bint in_arena):
-        """Book a request as routed. False if another thread has taken the room since."""
-        cdef Budget* budget = &self.state.budget
-        acquire(&self.state.cache.lock)
-        cdef bint booked = not in_arena or budget_admits(budget, size)
-        if not in_arena:
-            budget_spill(budget, size)
-        elif booked:
-            budget_stretch(budget, size)
-        release(&self.state.cache.lock)
-        return booked
-
-    def refund(self, size_t size, bint in_arena):
-        acquire(&self.state.cache.lock)
-        if in_arena:
-            self.state.budget.live -= size
-        else:
-            self.state.budget.spilled_live -= size
-        release(&self.state.cache.lock)
 
     def is_sound(self):
         """Whether the invariants hold for the budget, and for the heap's blocks and pages."""

@@ -1,10 +1,11 @@
 """An arena joined to its memory: it maps more as blocks need it, and keeps the page states true."""
 
-from libc.errno cimport ENOMEM
+from libc.errno cimport EAGAIN, ENOMEM
 
 from pyws._alloc.pages cimport (
     backed_end,
     is_claimed,
+    pages_adopt,
     pages_claim,
     pages_extend,
     pages_map,
@@ -28,7 +29,7 @@ from pyws._arena cimport (
     free_tail,
 )
 from pyws._system cimport memory
-from pyws._system.compiler cimport round_down, round_up
+from pyws._system.compiler cimport round_up
 
 cdef size_t PAGE = memory.PAGE
 
@@ -47,12 +48,15 @@ cdef bint extend(Zone* zone, Region* region, size_t needed) noexcept nogil:
     return True
 
 
-cdef Region* add_region(Zone* zone, size_t size, bint will_double) noexcept nogil:
-    cdef Region* region = pages_map(zone.pages, size, zone.access, will_double)
+cdef Region* join(Zone* zone, Region* region) noexcept nogil:
     if region:
         region.zone, region.fence = zone, arena_add(&zone.arena, region.address, region.size, region)
         zone.mapped += region.size
     return region
+
+
+cdef Region* add_region(Zone* zone, size_t size, bint will_double) noexcept nogil:
+    return join(zone, pages_map(zone.pages, size, zone.access, will_double))
 
 
 cdef Region* grow(Zone* zone, size_t size, size_t lowest) noexcept nogil:
@@ -90,7 +94,9 @@ cdef Block* zone_take(Zone* zone, size_t size, size_t lowest, Placing placing, S
     cdef Region* region
     cdef Block* hole = arena_find(&zone.arena, size, lowest)
     if not hole:
-        if placing == TOGETHER:
+        if placing == NOWHERE:
+            region, zone.pages.error = NULL, EAGAIN
+        elif placing == TOGETHER:
             region = grow(zone, size, lowest)
         else:
             region = add_region(zone, round_up(size, PAGE), placing == APART_TO_GROW)
@@ -99,6 +105,12 @@ cdef Block* zone_take(Zone* zone, size_t size, size_t lowest, Placing placing, S
         hole = (<Block*>region.fence).before
     cdef bint lowest_is_inside = hole.address < lowest and lowest + size <= hole.address + hole.size
     return claim(zone, hole, lowest if lowest_is_inside else hole.address, size, dirty)
+
+
+cdef Block* zone_take_from(Zone* zone, Segment* segment, size_t size, Span* dirty) noexcept nogil:
+    """The first block of a new segment. Unless this fails, the zone keeps the segment."""
+    cdef Region* region = join(zone, pages_adopt(zone.pages, segment)) if prepare(zone) else NULL
+    return claim(zone, (<Block*>region.fence).before, region.address, size, dirty) if region else NULL
 
 
 cdef bint zone_grow_block(Zone* zone, Block* block, size_t size) noexcept nogil:
@@ -125,9 +137,9 @@ cdef Block* zone_split(Zone* zone, Block* block, size_t size) noexcept nogil:
 
 cdef void zone_release(Zone* zone, Block* block) noexcept nogil:
     cdef Region* region = <Region*>block.owner
-    cdef size_t start = round_down(block.address, PAGE), stop = round_up(block.address + block.size, PAGE)
+    cdef Span freed = Span(block.address, block.address + block.size)
     cdef Block* hole = arena_free(&zone.arena, block)
-    pages_release(zone.pages, region, max(start, hole.address), min(stop, hole.address + hole.size))
+    pages_release(zone.pages, region, freed, Span(hole.address, hole.address + hole.size))
 
 
 cdef void zone_purge(Zone* zone) noexcept nogil:

@@ -1,5 +1,8 @@
 """CUDA GPUs, through CuPy, which is imported only here and only on use."""
 
+import contextlib
+import ctypes
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +11,19 @@ import numpy as np
 from pyws._devices.device import Device
 
 PINNED_BYTES = 32 << 20
+
+
+@functools.cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def has_context(ordinal: int) -> bool:
+    """Whether the process has used this GPU. CuPy has no call for it, and where NVIDIA's driver cannot say, yes."""
+    flags, is_active = ctypes.c_uint(), ctypes.c_int(1)
+    with contextlib.suppress(OSError):
+        _driver().cuDevicePrimaryCtxGetState(ordinal, ctypes.byref(flags), ctypes.byref(is_active))
+    return bool(is_active.value)
 
 
 class CudaDevice(Device):
@@ -20,15 +36,32 @@ class CudaDevice(Device):
         super().__init__(id, f"cuda:{ordinal}")
         self.ordinal, self.cupy, self._empty_pinned = ordinal, cupy, cupyx.empty_pinned
 
-    def current(self) -> Any:
-        """A context manager. CuPy's keep state, so one cannot serve two threads."""
-        return self.cupy.cuda.Device(self.ordinal)
+    def switch_here(self) -> int:
+        """Make this GPU the thread's, and return the one before."""
+        before: int = self.cupy.cuda.runtime.getDevice()
+        if before != self.ordinal:
+            self.activate()
+        return before
+
+    def switch_back(self, ordinal: int) -> None:
+        """Not to a GPU that the process has never used: that would make a context there, of hundreds of MB."""
+        runtime = self.cupy.cuda.runtime
+        if runtime.getDevice() != ordinal and has_context(ordinal):
+            runtime.setDevice(ordinal)
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        before = self.switch_here()
+        try:
+            yield
+        finally:
+            self.switch_back(before)
 
     def _wait(self) -> None:
         self.cupy.cuda.get_current_stream().synchronize()
 
     def activate(self) -> None:
-        self.current().use()
+        self.cupy.cuda.runtime.setDevice(self.ordinal)
 
     def holds(self, array: Any) -> bool:
         return isinstance(array, self.cupy.ndarray) and bool(array.device.id == self.ordinal)
@@ -70,8 +103,8 @@ class CudaDevice(Device):
             return False
         return other is self or bool(self.cupy.cuda.runtime.deviceCanAccessPeer(self.ordinal, other.ordinal))
 
-    def copy_from_peer(self, source: Any, target: Any) -> None:
-        with self.cupy.cuda.Device(source.device.id):
+    def copy_from_peer(self, origin: Any, source: Any, target: Any) -> None:
+        with origin.current():
             source = self.cupy.ascontiguousarray(source)
             self._wait()
         with self.current():

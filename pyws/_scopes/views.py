@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from pyws._alloc.pool import Pool
+from pyws._alloc.segments import Lease
 from pyws._scopes.hook import pool_of
 from pyws._system.mapping import Mapping
-
-gpu_blocks: dict[int, Pool] = {}  # the pool of each live block in GPU memory, by address
 
 
 def is_on_gpu(array: object) -> bool:
@@ -41,7 +40,8 @@ def owner_of(array: Any) -> Any:
 def pool_holding(array: Any) -> Pool | None:
     """The pool in whose arena an array, a view or a buffer lies."""
     if is_on_gpu(array):
-        return gpu_blocks.get(array.data.mem.ptr) if hasattr(getattr(array, "data", None), "mem") else None
+        lease = getattr(getattr(getattr(array, "data", None), "mem", None), "_owner", None)
+        return lease.holder if isinstance(lease, Lease) else None
     owner = owner_of(array)
     return pool_of(owner) if isinstance(owner, np.ndarray) else None
 

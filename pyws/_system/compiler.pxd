@@ -31,7 +31,8 @@ cdef extern from * nogil:
 
     #if defined(__SANITIZE_ADDRESS__)
     #include <sanitizer/asan_interface.h>
-    #define pyws_forbid(address, size) ASAN_POISON_MEMORY_REGION((void *)(address), size)
+    /* A segment's addresses are made up, and higher than any real one. */
+    #define pyws_forbid(address, size) ((address) >> 56 ? (void)0 : ASAN_POISON_MEMORY_REGION((void *)(address), size))
     #define pyws_permit(address, size) ASAN_UNPOISON_MEMORY_REGION((void *)(address), size)
     #else
     #define pyws_forbid(address, size) ((void)0)
@@ -82,6 +83,8 @@ cdef extern from * nogil:
     int load_acquire "pyws_load_acquire"(int* variable)
     void store_relaxed "pyws_store_relaxed"(int* variable, int value)
     void store_release "pyws_store_release"(int* variable, int value)
+    void* load_pointer "pyws_load_relaxed"(void** variable)
+    void store_pointer "pyws_store_relaxed"(void** variable, void* value)
     int lowest_bit "__builtin_ctzll"(uint64_t word)
     int leading_zeros "__builtin_clzll"(uint64_t word)
     int count_bits "__builtin_popcountll"(uint64_t word)

@@ -17,8 +17,8 @@ _in_ram: dict[int, Heap] = {}  # by NUMA node
 
 def new_pool(
     config: WorkspaceConfiguration, id: str, device_id: int | str | None
-) -> tuple[Pool, list[Callable[[], None]]]:
-    """Also return what must be done when its workspace ends."""
+) -> tuple[Pool, Callable[[], None] | None]:
+    """Also return what removes its scratch file's name, if that has one."""
     device = None
     if device_id is not None or registry.thread.device_id is not None:
         from pyws._devices.affinity import resolve_device
@@ -26,15 +26,13 @@ def new_pool(
         device = resolve_device(device_id)
     heap, remove_file = _heap_for(config, -1 if device is None else device.host_node)
     pool = Pool(heap, id, config, 0 if device is None else device.id)
-    endings = [remove_file] if remove_file else []
     if device is not None and device.is_gpu and config.policy_mirroring is MirroringPolicy.FULL:
         from pyws._devices.cuda_pool import CudaPool
 
-        pool.gpu = CudaPool(cast(Any, device), pool)
-        endings.append(pool.gpu.trim)
+        pool.gpu = CudaPool(cast(Any, device), config)
     capacity = sizing.capacity_for(config, config.initial_size)
     learning.set_capacity(pool, capacity, settled=not sizing.learns(config), warm=capacity > 0)
-    return pool, endings
+    return pool, remove_file
 
 
 def _heap_for(config: WorkspaceConfiguration, node: int) -> tuple[Heap, Callable[[], None] | None]:
@@ -47,8 +45,14 @@ def _heap_for(config: WorkspaceConfiguration, node: int) -> tuple[Heap, Callable
     return _in_ram.get(node) or _in_ram.setdefault(node, Heap(node=node)), None
 
 
-def release_heap(pool: Pool) -> None:
+def trim(pool: Pool) -> None:
     pool.heap.trim()
+    if pool.gpu:
+        pool.gpu.trim()
+
+
+def release_heap(pool: Pool) -> None:
+    trim(pool)
     if pool.heap.place:
         from pyws._alloc.scratch import let_go
 

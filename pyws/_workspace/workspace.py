@@ -23,7 +23,7 @@ from pyws._scopes.stack import open_workspaces
 from pyws._scopes.wrapping import Function, run_in_scope
 from pyws._stats import WorkspaceStats
 from pyws._workspace import display
-from pyws._workspace.building import new_pool, release_heap
+from pyws._workspace.building import new_pool, release_heap, trim
 from pyws._workspace.saved import Saved
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class Workspace(Scoped, Saved):
     """
 
     __module__ = "pyws"
-    _endings: Sequence[Callable[[], object]] = ()
+    _remove_file: Callable[[], object] | None = None
 
     def __init__(
         self,
@@ -84,9 +84,9 @@ class Workspace(Scoped, Saved):
         device_id: int | str | None = None,
         **fields: Any,
     ) -> None:
-        pool, endings = new_pool(resolve_config(config, fields), new_id() if id is None else check_id(id), device_id)
+        pool, remove = new_pool(resolve_config(config, fields), new_id() if id is None else check_id(id), device_id)
         self._attach(pool)
-        self._endings = [weakref.finalize(self, ending) for ending in endings]
+        self._remove_file = weakref.finalize(self, remove) if remove else None
 
     @classmethod
     def _of_pool(cls, pool: Pool) -> "Workspace":
@@ -132,7 +132,7 @@ class Workspace(Scoped, Saved):
         pool = self._pool
         accounts = pool.accounts()
         live, peak = accounts["live"], accounts["peak"]
-        resident = live + (0 if pool.retired else min(pool.heap.idle_bytes, peak - live))
+        idle = 0 if pool.retired else pool.heap.idle_bytes + (pool.gpu.idle_bytes if pool.gpu else 0)
         return WorkspaceStats(
             capacity=live if pool.retired else accounts["capacity"],
             live_bytes=live,
@@ -141,7 +141,7 @@ class Workspace(Scoped, Saved):
             spilled_bytes=accounts["spilled"],
             allocations=accounts["allocations"],
             cycles=accounts["cycles"],
-            resident_bytes=resident + (pool.gpu.idle_bytes if pool.gpu else 0),
+            resident_bytes=live + min(idle, peak - live),
         )
 
     def __repr__(self) -> str:
@@ -160,9 +160,7 @@ class Workspace(Scoped, Saved):
 
     def trim(self) -> None:
         """Hand the idle pages that it shares with other workspaces back to the system now. The capacity stays."""
-        self._pool.heap.trim()
-        if self._pool.gpu:
-            self._pool.gpu.trim()
+        trim(self._pool)
 
     def destroy(self) -> None:
         """Unregister and `trim`. Live arrays stay valid, and their pages go back as they die.
@@ -177,8 +175,8 @@ class Workspace(Scoped, Saved):
         retire(self._pool, True)
         self._drop_contents()
         release_heap(self._pool)
-        for ending in self._endings:
-            ending()
+        if self._remove_file:
+            self._remove_file()
         registry.registered()
 
     def empty(self, shape: Shape, dtype: DTypeLike = float, order: str = "C") -> NDArray[Any]:

@@ -5,18 +5,16 @@ import pytest
 
 import pyws
 from pyws._devices import affinity as _affinity
+from pyws._devices import cuda_heaps
 from pyws._system import memory
-from tests.devices.fake_cupy import make_cupy
 
 
 @pytest.fixture(autouse=True)
 def devices_are_found_anew():
     cpus = os.sched_getaffinity(0)
     _affinity.hosts.cache_clear()
-    _affinity.gpus.cache_clear()
     yield
     _affinity.hosts.cache_clear()
-    _affinity.gpus.cache_clear()
     os.sched_setaffinity(0, cpus)
     pyws.get_affinity_manager().allow_cross_device_access(True)
 
@@ -27,23 +25,30 @@ def affinity():
 
 
 @pytest.fixture
-def double(monkeypatch):
-    cupy = make_cupy()
-    monkeypatch.setitem(sys.modules, "cupy", cupy)
-    monkeypatch.setitem(sys.modules, "cupyx", cupy)
-    return cupy
+def cupy():
+    """On a GPU, or on the simulated ones of `make gpu-simulated`."""
+    if not _affinity.gpus():
+        pytest.skip("needs CuPy and a GPU: see `make gpu` and `make gpu-simulated`")
+    yield sys.modules["cupy"]
+    for gpu in _affinity.gpus():
+        cuda_heaps.trim(gpu)
+        with gpu.current():
+            gpu.cupy.get_default_memory_pool().free_all_blocks()
+    _affinity.gpus()[0].activate()
 
 
 @pytest.fixture
-def real():
-    if not _affinity.gpus():
-        pytest.skip("needs CuPy and a CUDA GPU")
-    return sys.modules["cupy"]
+def driver(cupy):
+    simulated = pytest.importorskip("simulated_gpu")
+    simulated.reset()
+    return simulated
 
 
-@pytest.fixture(params=["double", "real"])
-def cupy(request):
-    return request.getfixturevalue(request.param)
+@pytest.fixture
+def real(cupy):
+    if "simulated_gpu" in sys.modules:
+        pytest.skip("the simulated GPUs run no kernel")
+    return cupy
 
 
 @pytest.fixture
@@ -57,7 +62,7 @@ def forbidden(monkeypatch):
     monkeypatch.setattr(memory, "can_bind", lambda node: False)
 
 
-@pytest.fixture(params=["numa", "forbidden", "double", "real"])
+@pytest.fixture(params=["numa", "forbidden", "cupy"])
 def device(request):
     """The id of a device of each back end."""
     is_gpu = request.getfixturevalue(request.param) is not None

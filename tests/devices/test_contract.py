@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import pyws
+from tests.devices.values import overwrite
 from tests.support import on_thread
 
 
@@ -20,7 +21,7 @@ def test_a_replica_is_equal_independent_and_in_no_workspace(affinity, device, so
         replica = affinity.replicate_to_device(device, source)
         back = affinity.replicate_to_device(0, replica)
     assert (affinity.get_device_for_array(replica), replica.tolist()) == (device, expected)
-    replica.fill(1)
+    overwrite(replica, 1)
     assert back.tolist() == np.asarray(source).tolist() == expected
     assert not any(map(pyws.is_attached, (replica, back)))
 
@@ -60,7 +61,7 @@ def test_propagate_gives_independent_copies_outside_any_scope(affinity, device):
     with pyws.Workspace(device_id=device):
         spread.propagate(source)
         spread.allocate(0, source)
-    spread.entry(1).fill(9)
+    overwrite(spread.entry(1), 9)
     entries = [spread.entry(i) for i in range(3)]
     assert [entry.tolist() for entry in entries] == [[0, 0, 0], [9, 9, 9], source.tolist()]
     assert [affinity.get_device_for_array(entry) for entry in entries] == [0, device, device]

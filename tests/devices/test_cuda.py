@@ -1,18 +1,26 @@
-"""Tests that take `cupy` run on the double and, where there is one, on a real GPU."""
+"""Tests that take `cupy` run on a GPU or a simulated one, with `driver` only on that, and with `real` never."""
 
 import asyncio
 import gc
+import time
 import weakref
 
 import numpy as np
 import pytest
 
 import pyws
+from pyws._devices import cuda_heaps
+from pyws._system import clock
+from tests.devices.values import copyable, overwrite
 from tests.support import GIB, MIB, on_thread
 
 
 def on_gpu(**fields):
     return pyws.Workspace(device_id="cuda:0", **fields)
+
+
+def copies(driver):
+    return {kind: count for kind, count in driver.calls.items() if kind in ("up", "down", "peer")}
 
 
 def test_cupy_allocates_from_the_workspace_only_inside_the_scope(cupy):
@@ -23,7 +31,7 @@ def test_cupy_allocates_from_the_workspace_only_inside_the_scope(cupy):
             assert not pyws.is_attached(cupy.zeros(1000))
         with on_gpu(policy_mirroring="HOST_ONLY") as host_only:
             assert (pyws.workspace_of(cupy.zeros(9)), pyws.workspace_of(np.zeros(9))) == (None, host_only)
-        assert not pyws.is_attached(pyws.detach(inside))
+        assert not pyws.is_attached(pyws.detach(copyable(inside)))
     assert (pyws.workspace_of(inside), ws.stats.live_bytes) == (ws, 8192)
     assert cupy.cuda.get_allocator() == own
 
@@ -34,7 +42,7 @@ def test_blocks_are_reused_but_never_while_they_live(cupy):
         with ws:
             places.add(cupy.empty(4 * MIB, "u1").data.ptr)
             kept.append(cupy.empty(100))
-            kept[-1].fill(number)
+            overwrite(kept[-1], number)
     ws.destroy()
     assert len(places) <= 2
     assert [set(array.tolist()) for array in kept] == [{number} for number in range(20)]
@@ -44,7 +52,7 @@ def test_blocks_are_reused_but_never_while_they_live(cupy):
 
 def test_the_policies_hold_on_the_gpu(cupy, manager):
     with on_gpu(max_size=MIB, policy_spill="FAIL"):
-        with pytest.raises(pyws.OutOfMemoryError, match=f"{2 * MIB} bytes.*{MIB}"):
+        with pytest.raises(pyws.OutOfMemoryError, match=f"{2 * MIB} bytes.*{MIB} bytes"):
             cupy.empty(2 * MIB, "u1")
         assert pyws.is_attached(cupy.empty(MIB, "u1"))
     with on_gpu(initial_size=MIB, policy_spill="EXTERNAL") as ws:
@@ -66,30 +74,116 @@ def test_an_impossible_request_leaves_the_workspace_usable(cupy):
     assert ws.stats.capacity < MIB
 
 
-def test_a_spike_goes_back_by_itself_and_trim_gives_back_the_rest(cupy):
-    ws = on_gpu()
-    for size in [MIB, 64 * MIB] + [MIB] * 100:
-        ws(cupy.empty)(size, "u1")
-    assert ws.stats.resident_bytes == 2 * MIB
+def test_a_loop_asks_its_allocator_for_nothing_once_it_is_warm(cupy):
+    ws, asked, own = on_gpu(), [], cupy.cuda.get_allocator()
+
+    def counting(size):
+        asked.append(size)
+        return own(size)
+
+    def step():
+        with ws:
+            return len([cupy.empty(size, "u1") for size in (100, 70_000, 3 * MIB, 50 * MIB, 50 * MIB)])
+
+    with cupy.cuda.using_allocator(counting):
+        for _ in range(3):
+            step()
+        assert sum(asked) > 103 * MIB
+        asked.clear()
+        for _ in range(20):
+            step()
+    assert asked == []
+
+
+def test_trim_gives_idle_memory_back_to_the_driver(cupy, driver):
+    before, ws = driver.held[0], on_gpu()
+    for _ in range(3):
+        ws(cupy.empty)(64 * MIB, "u1")
+    assert ws.stats.resident_bytes == driver.held[0] - before == 64 * MIB
     ws.trim()
-    assert ws.stats.resident_bytes == 0
+    assert ws.stats.resident_bytes == driver.held[0] - before == 0
 
 
-def test_one_long_scope_gives_back_memory_and_streams(double):
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_spike_goes_back_to_cupys_pool_by_itself(cupy, monkeypatch, goes_on):
+    pool, ws = cupy.get_default_memory_pool(), on_gpu()
+    before, period = pool.used_bytes(), clock.set_period(0.02)
+    monkeypatch.setattr(cuda_heaps, "SWEEP_SECONDS", 0.02)
+    monkeypatch.setattr(cuda_heaps, "_ticker", None)
+    try:
+        with ws:
+            kept = cupy.empty(1)
+            for _ in range(3):
+                cupy.empty(64 * MIB, "u1")
+            deadline = time.monotonic() + 30
+            while pool.used_bytes() - before > MIB and time.monotonic() < deadline:
+                cupy.empty(int(goes_on))
+                time.sleep(0.001)
+            assert pool.used_bytes() - before <= MIB
+            assert pyws.is_attached(cupy.empty(1)) and pyws.is_attached(kept)
+    finally:
+        clock.set_period(period)
+
+
+def test_short_lived_streams_are_not_kept_and_take_little(cupy):
     with on_gpu() as ws:
-        double.empty(64 * MIB, "u1")
         streams = weakref.WeakSet()
-        for _ in range(10_000):
-            with double.cuda.Stream() as stream:
+        for _ in range(2000):
+            with cupy.cuda.Stream() as stream:
                 streams.add(stream)
-                double.empty(1)
-        assert (ws.stats.resident_bytes, len(streams)) == (2 * MIB, 1)
+                cupy.empty(1)
+        assert len(streams) == 1
+        assert cupy.get_default_memory_pool().total_bytes() < 2 * MIB
+    assert ws.stats.peak_bytes == 512
 
 
-def test_a_graph_is_captured_on_cupys_own_memory(double):
-    with on_gpu(), double.cuda.Stream() as stream:
-        stream.capturing = True
-        assert not pyws.is_attached(double.empty(1))
+def test_the_limit_of_cupys_pool_holds(cupy):
+    pool = cupy.get_default_memory_pool()
+    pool.set_limit(size=pool.total_bytes() + 10 * MIB)
+    try:
+        with on_gpu(initial_size=GIB):
+            with pytest.raises(pyws.OutOfMemoryError, match="limit set to"):
+                cupy.empty(11 * MIB, "u1")
+            assert len([cupy.empty(MIB // 2, "u1") for _ in range(20)]) == 20  # to the last byte
+            assert pyws.is_attached(cupy.empty(10 * MIB, "u1"))  # idle segments make room
+    finally:
+        pool.set_limit(size=0)
+
+
+def test_what_cupys_pool_has_cached_is_used_again(cupy, driver):
+    cupy.empty(1_000_001)
+    driver.calls.clear()
+    assert pyws.is_attached(on_gpu()(cupy.empty)(1_000_001))
+    assert not driver.calls
+
+
+def test_memory_comes_from_the_allocator_that_is_set(cupy, driver):
+    ws = on_gpu()
+    ws(cupy.empty)(1000)
+    driver.calls.clear()
+    with cupy.cuda.using_allocator(cupy.cuda.malloc_managed), ws:
+        assert pyws.workspace_of(cupy.empty(1000)) is ws
+        assert driver.calls == {"managed": 1}
+        with pytest.raises(pyws.OutOfMemoryError, match="cuda:0"):
+            cupy.empty(4096 * GIB, "u1")
+
+
+def test_a_scope_on_one_gpu_makes_no_context_on_another(cupy, driver, affinity):
+    with pyws.Workspace(device_id="cuda:1") as ws:
+        array = cupy.zeros(MIB)
+    cuda_heaps._sweep()
+    on_thread(cuda_heaps._sweep)
+    on_thread(pyws.detach, copyable(array))
+    on_thread(lambda: affinity.replicate_to_device("cuda:1", np.ones(3)).size)
+    del array
+    on_thread(ws.destroy)
+    assert driver.contexts() == {1}
+
+
+def test_a_graph_is_captured_on_cupys_own_memory(cupy, driver):
+    with on_gpu(), cupy.cuda.Stream() as stream:
+        driver.capturing.add(stream.ptr)
+        assert not pyws.is_attached(cupy.empty(1))
 
 
 def test_a_large_transfer_goes_in_pieces(cupy, affinity):
@@ -113,42 +207,44 @@ def test_interleaved_tasks_each_allocate_from_their_own(cupy):
     assert cupy.cuda.get_allocator() == own
 
 
-def test_a_freed_block_passes_to_another_stream_only_when_its_own_is_done(double):
-    first, second, third = (double.cuda.Stream() for _ in range(3))
-    with on_gpu(min_size=GIB):
-        with first:
-            place, first.done = double.empty(MIB).data.ptr, False
-            assert double.empty(MIB).data.ptr == place
-        with second:
-            other = double.empty(MIB)
-            assert other.data.ptr != place
-        first.synchronize()
-        with third:
-            assert double.empty(MIB).data.ptr == place
+@pytest.mark.parametrize("size", [512, MIB, 64 * MIB])
+@pytest.mark.parametrize("pooled", [True, False])
+def test_work_that_is_queued_on_a_freed_block_never_reaches_another_streams_array(cupy, size, pooled):
+    first, second = (cupy.cuda.Stream(non_blocking=True) for _ in range(2))
+    with cupy.cuda.using_allocator(cupy.cuda.get_allocator() if pooled else None), on_gpu():
+        for _ in range(4):
+            with first:
+                cupy.empty(size, "u1").data.memset_async(1, size)
+            with second:
+                array = cupy.zeros(size, "u1")
+                second.synchronize()
+                first.synchronize()
+                assert not array.get().any()
 
 
-def test_each_thread_has_its_own_per_thread_stream(double):
-    ws, per_thread = on_gpu(min_size=GIB), double.cuda.Stream(double.cuda.runtime.streamPerThread)
+def test_each_thread_has_its_own_per_thread_stream(cupy):
+    ws, per_thread = on_gpu(), cupy.cuda.Stream.ptds
 
     def allocate():
         with ws, per_thread:
-            return double.empty(MIB).data.ptr
+            return cupy.empty(1000).data.ptr
 
     assert on_thread(allocate) != on_thread(allocate)
 
 
-def test_a_scope_selects_its_gpu_and_leaves_other_gpus_to_cupy(double):
+def test_a_scope_selects_its_gpu_and_leaves_other_gpus_to_cupy(cupy, driver):
+    cupy.empty(1)
     with pyws.Workspace(device_id="cuda:1") as ws:
         with on_gpu():
-            assert double.empty(1).device.id == 0
-        assert (double.empty(1).device.id, pyws.workspace_of(double.empty(1))) == (1, ws)
-        with double.cuda.Device(0):
-            assert not pyws.is_attached(double.empty(1))
-        array = double.empty(1)
-    assert (double.cuda.runtime.getDevice(), pyws.detach(array).device.id) == (0, 1)
+            assert cupy.empty(1).device.id == 0
+        assert (cupy.empty(1).device.id, pyws.workspace_of(cupy.empty(1))) == (1, ws)
+        with cupy.cuda.Device(0):
+            assert not pyws.is_attached(cupy.empty(1))
+        array = cupy.empty(1)
+    assert (cupy.cuda.runtime.getDevice(), pyws.detach(copyable(array)).device.id) == (0, 1)
 
 
-def test_ensure_location_copies_only_when_the_other_side_is_newer(double, affinity):
+def test_ensure_location_copies_only_when_the_other_side_is_newer(driver, affinity):
     affinity.unsafe_set_device("cuda:0")
     array = np.zeros(3)
     assert affinity.get_active_location(array) is pyws.Location.HOST
@@ -156,15 +252,15 @@ def test_ensure_location_copies_only_when_the_other_side_is_newer(double, affini
     twin = affinity.ensure_location(array, "device")
     assert affinity.ensure_location(array, "device") is affinity.ensure_location(twin, "device") is twin
     assert affinity.ensure_location(twin, "host") is array
-    assert double.copies == {"up": 1}
-    twin.fill(5)
+    assert copies(driver) == {"up": 1}
+    overwrite(twin, 5)
     affinity.tag_location(twin, "device")
     assert affinity.ensure_location(array, "device") is twin
     assert affinity.ensure_location(array, "host").tolist() == [5, 5, 5]
     array.fill(6)
     affinity.tag_location(array, "host")
     affinity.ensure_location(array, "everywhere")
-    assert (twin.tolist(), double.copies) == ([6, 6, 6], {"up": 2, "down": 1})
+    assert (copies(driver), twin.tolist()) == ({"up": 2, "down": 1}, [6, 6, 6])
     affinity.unsafe_set_device("cuda:1")
     assert affinity.ensure_location(array, "device").device.id == 1
 
@@ -180,13 +276,13 @@ def test_a_twin_dies_with_its_array(cupy, affinity, home):
     assert twin() is None
 
 
-@pytest.mark.parametrize(("allow", "copies"), [(True, {"peer": 1}), (False, {"down": 1, "up": 1})])
-def test_without_peer_access_a_copy_goes_through_the_host(double, affinity, allow, copies):
+@pytest.mark.parametrize(("allow", "expected"), [(True, {"peer": 1}), (False, {"down": 1, "up": 1})])
+def test_without_peer_access_a_copy_goes_through_the_host(driver, affinity, allow, expected):
     array = affinity.replicate_to_device("cuda:0", np.arange(4))
-    double.copies.clear()
+    driver.calls.clear()
     affinity.allow_cross_device_access(allow)
     copy = affinity.replicate_to_device("cuda:1", array)
-    assert (copy.device.id, copy.tolist(), double.copies) == (1, [0, 1, 2, 3], copies)
+    assert (copy.device.id, copies(driver), copy.tolist()) == (1, expected, [0, 1, 2, 3])
     assert affinity.is_cross_device_access_supported() is allow
 
 
@@ -224,8 +320,8 @@ def test_an_array_that_a_finaliser_revives_keeps_its_block(cupy):
     revived.clear()
 
 
-def test_an_older_cupy_is_refused_a_budget(double):
-    double.__version__ = "14.0.1"
+def test_an_older_cupy_is_refused_a_budget(cupy, monkeypatch):
+    monkeypatch.setattr(cupy, "__version__", "14.0.1")
     with pytest.raises(pyws.DeviceError, match=r"14\.1"):
         on_gpu(max_size=MIB, policy_spill="FAIL")
     assert on_gpu(max_size=MIB).config.max_size == MIB
