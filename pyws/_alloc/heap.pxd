@@ -47,7 +47,7 @@ cdef struct HeapState:
     size_t ring_cursor
     size_t taken  # all the bytes that it has handed out
     size_t untouched  # bytes of zeros that are known to stay mostly untouched
-    Recent recent  # of the large zone
+    Recent recent  # of the large zone, and of any where no cache is in front
     Retention retention
     Pages pages
     Zone zones[<int>ZONES]

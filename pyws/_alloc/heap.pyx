@@ -257,11 +257,11 @@ cdef Block* take_from_segments(HeapState* heap, Request* request) noexcept nogil
     cdef Zone* zone = &heap.zones[<int>request.kind]
     cdef size_t size = request.size, lowest = 0
     cdef size_t missing = excess(request.ring_length, zone.mapped) if heap.is_ring else 0
-    cdef Block* block = recent_take(&heap.recent, size) if request.kind == LARGE and not request.segment else NULL
+    cdef Block* block = NULL if request.segment else recent_take(&heap.recent, size)
     if block:
+        request.kind = <Kind>block.kind
         return block
-    if request.kind == LARGE:
-        coalesce(heap)
+    coalesce(heap)
     if heap.is_ring and (missing >= size or arena_find(&zone.arena, size, heap.ring_cursor)):
         lowest = heap.ring_cursor
     if request.segment:
@@ -349,7 +349,7 @@ cdef inline void release(HeapState* heap, Block* block) noexcept nogil:
             note_returned(&heap.retention, block.size)
         release_lazy(heap, block, block.untouched and pattern.use != DENSE)
         return
-    if block.kind == LARGE and not heap.is_ring:
+    if (block.kind == LARGE or heap.pages.backing.in_segments) and not heap.is_ring:
         block = recent_push(&heap.recent, block)
     if block:
         release_for_reuse(heap, block)
