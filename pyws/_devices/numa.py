@@ -1,7 +1,6 @@
 """NUMA nodes, as the kernel tells of them and as far as this process may use them."""
 
 import math
-import os
 import re
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from pyws._devices.host import HostDevice, fault_in
 from pyws._errors import OutOfMemoryError
 from pyws._system import memory
+from pyws._system.current import system
 from pyws._system.mapping import Mapping
 
 
@@ -21,7 +21,7 @@ class NumaDevice(HostDevice):
 
     def activate(self) -> None:
         if self.cpus:  # some nodes are memory alone
-            os.sched_setaffinity(0, self.cpus)
+            system.run_on(self.cpus)
 
     def holds(self, array: Any) -> bool:
         if not isinstance(array, np.ndarray) or not array.nbytes:
@@ -51,6 +51,10 @@ def parse_list(text: str) -> set[int]:
 def host_devices(
     nodes: Path = Path("/sys/devices/system/node"), status: Path = Path("/proc/self/status")
 ) -> list[HostDevice]:
+    return (_numa_devices(nodes, status) if system.HAS_NUMA else []) or [HostDevice(0, "cpu:0")]
+
+
+def _numa_devices(nodes: Path, status: Path) -> list[HostDevice]:
     try:
         fields = dict(re.findall(r"^(\w+):\t(.*)$", status.read_text(errors="replace"), re.MULTILINE))
         allowed_cpus = parse_list(fields["Cpus_allowed_list"])
@@ -64,5 +68,5 @@ def host_devices(
         ]
         memory.node_of(id(devices))
     except (OSError, KeyError):
-        devices = []
-    return devices or [HostDevice(0, "cpu:0")]
+        return []
+    return devices

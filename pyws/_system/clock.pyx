@@ -5,6 +5,7 @@ It never takes the GIL or a signal, and the process does not wait for it at exit
 
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
+from pyws._system cimport layer
 from pyws._system.compiler cimport Mutex, lock, new_mutex, store_relaxed, unlock
 from pyws._system.threads cimport Condition, Thread, join_thread, new_condition, start_thread, wait_for, wake_all
 
@@ -92,6 +93,11 @@ cdef void hold() noexcept nogil:
 
 cdef void let_go() noexcept nogil:
     unlock(&control)
+
+
+def is_thread_counted(long native_id):
+    """Whether the kernel still counts a thread of this process. It does for a moment after the thread has ended."""
+    return layer.is_thread_counted(native_id)
 
 
 def set_period(double seconds):

@@ -2,30 +2,47 @@
 
 import errno
 import os
+from typing import IO
 
+from pyws._system.current import system
 from pyws._system.mapping import Descriptor
+
+
+class NamelessError(OSError):
+    """The file was replaced or deleted, on a system that can open one only by name."""
 
 
 def reopen(fd: int, path: str, flags: int) -> Descriptor:
     """Another description of the same file, even if it has been renamed."""
-    return Descriptor(os.open(f"/proc/self/fd/{fd}", flags))
+    if other := system.reopen(fd, path, flags):
+        return other
+    raise NamelessError(errno.ESTALE, "the file was replaced, moved or deleted while open", path)
+
+
+def unnamed_file(directory: str) -> IO[bytes]:
+    return system.unnamed_file(directory)
+
+
+def sync(fd: int) -> None:
+    """Make a file or a directory survive a power cut."""
+    system.sync(fd)
 
 
 def sync_data(fd: int) -> None:
-    os.fdatasync(fd)
+    """The same, but perhaps without the file's times."""
+    system.sync_data(fd)
 
 
 def sync_directory(path: str) -> None:
     try:
         directory = Descriptor(os.open(path, os.O_RDONLY))
-        os.fsync(directory.fd)
+        sync(directory.fd)
     except OSError as error:
-        if error.errno not in (errno.EACCES, errno.EINVAL):  # it may not be read, or its file system has no such call
+        # It may not be read, or its file system has no such call.
+        if error.errno not in (errno.EACCES, errno.EINVAL):
             raise
 
 
 def reserve(fd: int, offset: int, length: int) -> None:
-    disk = os.fstatvfs(fd)
-    if disk.f_blocks and length > disk.f_blocks * disk.f_frsize:  # without fallocate, trying would fill the disk
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    os.posix_fallocate(fd, offset, length)
+    """Give a range its disk space, without changing it. A hole inside the file may get its own only when written."""
+    system.reserve(fd, offset, length)

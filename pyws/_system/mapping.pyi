@@ -14,6 +14,7 @@ class Mapping(Buffer):
     is_file: bool
     is_private: bool
     origin: Any
+    lock_holder: Descriptor | None
     @staticmethod
     def of_file(
         file: Descriptor, offset: int, size: int, *, writable: bool = False, private: bool = False

@@ -15,12 +15,10 @@ from posix.mman cimport (
     PROT_READ,
     PROT_WRITE,
     madvise,
-    mmap,
-    munmap,
 )
 from posix.unistd cimport close
 
-from pyws._system cimport memory
+from pyws._system cimport layer, memory
 from pyws._system.compiler cimport add_atomically, round_down
 
 import os
@@ -36,28 +34,39 @@ cdef object system_error(int number):
 
 
 @cython.final
+@cython.no_gc
 cdef class Descriptor:
     """Owns a file descriptor. `fd` is negative once it is closed."""
 
     cdef readonly int fd
+    cdef Descriptor owner  # if set, it closes `fd` in place of this one, once the mappings too have let go of it
 
     def __cinit__(self, int fd):
         self.fd = fd
 
     def __dealloc__(self):
-        if self.fd >= 0:
+        if self.fd >= 0 and self.owner is None:
             close(self.fd)
 
     def close(self):
         cdef int fd = self.fd
         self.fd = -1
-        if fd >= 0:
+        if self.owner is not None:
+            self.owner = None
+        elif fd >= 0:
             with nogil:
                 close(fd)
 
+    cdef Descriptor share(self):
+        """An object that keeps the description open, whatever becomes of this one."""
+        with cython.critical_section(self):
+            if self.owner is None:
+                self.owner = Descriptor(self.fd)
+            return self.owner
+
 
 cdef void* map_or_raise(void* address, size_t size, int access, int flags, int fd, size_t offset) except NULL:
-    address = mmap(address, size, access, flags, fd, offset)
+    address = layer.map(address, size, access, flags, fd, offset)
     if address == MAP_FAILED:
         raise system_error(errno)
     return address
@@ -73,6 +82,7 @@ cdef class Mapping:
     cdef readonly size_t address, offset, size
     cdef readonly bint is_file, is_private
     cdef readonly object origin
+    cdef readonly Descriptor lock_holder  # on a system where the mapping itself holds no locks
     cdef bint writable
     cdef size_t pieces
     cdef Mapping whole  # set if this is only a part, which unmaps nothing
@@ -80,18 +90,19 @@ cdef class Mapping:
 
     def __dealloc__(self):
         if self.pieces:
-            munmap(<void*>self.address, self.size)
+            layer.unmap(<void*>self.address, self.size)
             add_atomically(&pieces_mapped, 1 - self.pieces)
 
     cdef int fill(self, void* address, size_t size, Descriptor file, size_t offset) except -1:
         cdef int flags = MAP_PRIVATE | MAP_NORESERVE if self.is_private else MAP_SHARED
         cdef int access = PROT_READ | (PROT_WRITE if self.writable else 0)
+        cdef Descriptor lock_holder = None if layer.MAPPINGS_HOLD_LOCKS else file.share()
         if address:
             map_or_raise(address, size, access, flags | MAP_FIXED, file.fd, offset)
         else:
             self.address = <size_t>map_or_raise(NULL, size, access, flags, file.fd, offset)
             self.offset, self.size, self.pieces = offset, size, 1
-        self.is_file = True
+        self.is_file, self.lock_holder = True, lock_holder
         return 0
 
     @staticmethod

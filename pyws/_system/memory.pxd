@@ -26,6 +26,7 @@ cdef int write_zeros(int fd, size_t offset, size_t size) noexcept nogil
 cdef int zero_range(int fd, size_t offset, size_t size) noexcept nogil
 cdef size_t file_size(int fd) noexcept nogil
 cdef int punch(int fd, size_t offset, size_t size) noexcept nogil
+cdef bint is_on_local_disk(int fd) noexcept nogil
 cdef bint knows_its_holes(int fd) noexcept nogil
 cdef size_t next_data(int fd, size_t offset) noexcept nogil
 cdef size_t next_hole(int fd, size_t offset) noexcept nogil

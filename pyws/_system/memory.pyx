@@ -1,13 +1,9 @@
 """Every system call about memory."""
 
-from libc.errno cimport EEXIST, EINTR, EINVAL, ENOSPC, ENOSYS, ENXIO, EOPNOTSUPP, errno
+from libc.errno cimport EEXIST, EINTR, EINVAL, ENOSPC, ENXIO, EOPNOTSUPP, errno
 from libc.stdint cimport uint64_t
 from libc.stdio cimport snprintf
-from libc.string cimport memset
 from posix.mman cimport (
-    MADV_DONTNEED,
-    MADV_HUGEPAGE,
-    MADV_NOHUGEPAGE,
     MADV_RANDOM,
     MAP_ANONYMOUS,
     MAP_FAILED,
@@ -17,78 +13,33 @@ from posix.mman cimport (
     PROT_READ,
     PROT_WRITE,
     madvise,
-    mincore,
-    mmap,
-    munmap,
 )
 from posix.types cimport off_t
 from posix.unistd cimport ftruncate, lseek, pwrite, unlink
 
+from pyws._system cimport layer
 from pyws._system.compiler cimport leading_zeros, next_number, round_down, round_up
 
 import os
 
 
-cdef extern from * nogil:
-    """
-    #include <fcntl.h>
-    #include <stdlib.h>
-    #include <sys/ioctl.h>
-    #include <sys/mman.h>
-    #include <sys/statfs.h>
-    #include <sys/syscall.h>
-    #include <unistd.h>
-    #ifdef __GLIBC__
-    #include <malloc.h>
-    #else
-    #define malloc_trim(pad) 0
-    #endif
-    #define PYWS_GET_FILE_FLAGS _IOR('f', 1, long)
-    #define PYWS_SET_FILE_FLAGS _IOW('f', 2, long)
-    """
-    int malloc_trim(size_t pad)
-    const unsigned long GET_FILE_FLAGS "PYWS_GET_FILE_FLAGS"
-    const unsigned long SET_FILE_FLAGS "PYWS_SET_FILE_FLAGS"
-    int ioctl(int fd, unsigned long request, ...)
+cdef extern from "_system/layer.h" nogil:
     enum:
-        FALLOC_FL_KEEP_SIZE
-        FALLOC_FL_PUNCH_HOLE
-        FALLOC_FL_ZERO_RANGE
         O_CLOEXEC
         SEEK_DATA
         SEEK_END
         SEEK_HOLE
-        SYNC_FILE_RANGE_WRITE
-        SYS_get_mempolicy
-        SYS_mbind
-    long syscall(long number, ...)
-    int fallocate(int fd, int mode, off_t offset, off_t size)
-    cdef struct statfs:
-        long f_type
-        size_t f_bsize, f_blocks, f_bavail
-    int fstatfs(int fd, statfs* about)
-    int sync_file_range(int fd, off_t offset, off_t size, unsigned flags)
     int mkostemp(char* template, int flags)
 
-# Kernel constants that older C libraries lack.
 cdef enum:
-    POPULATE_READ = 22
-    POPULATE_WRITE = 23
-    COLLAPSE = 25
-    POLICY_BIND = 2
-    NODE_OF_ADDRESS = 3  # MPOL_F_NODE | MPOL_F_ADDR
-    NO_COPY_ON_WRITE = 0x00800000
-    MASK_WORDS = 16
-    EXT4 = 0xEF53
-    XFS = 0x58465342
-    TMPFS = 0x01021994
     ZEROS_AT_ONCE = 4 << 20
+    SMALLEST_PAGE = 4096
+    LONGEST_WRITE = 1 << 30  # macOS refuses one of 2 GiB
 
-cdef unsigned BTRFS = 0x9123683EU
-
-PAGE = os.sysconf("SC_PAGE_SIZE")
+LAYER = layer.NAME.decode()
+PAGE = layer.page_size()
 PAGE_SIZE = PAGE
-RAM = PAGE * os.sysconf("SC_PHYS_PAGES")
+RAM = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 cdef bint huge_pages_allowed = os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0"
 cdef uint64_t places_given = 0
@@ -105,12 +56,12 @@ cdef object system_error(int number):
 cdef size_t open_address_space() noexcept nogil:
     """An address with, very likely, a long unmapped stretch above it.
 
-    Arenas grow in place there without reserving anything, so `ulimit -v` sees only what is in use. The kernel fills
-    the address space from the top; these places lie in its second quarter, each halving the widest gap so far.
+    Arenas grow in place there without reserving anything, so `ulimit -v` sees only what is in use. These places
+    lie in the second quarter of the address space, which the system leaves alone, each halving the widest gap so far.
     """
-    cdef size_t library = <size_t>&places_given  # randomised by the loader, and so is what derives from it
-    cdef size_t step = <size_t>1 << (61 - leading_zeros(library))
-    cdef size_t address = library // 4
+    cdef size_t top = layer.high_address()
+    cdef size_t step = <size_t>1 << (61 - leading_zeros(top))
+    cdef size_t address = top // 4
     cdef uint64_t number = next_number(&places_given)
     while number:
         address += step * (number & 1)
@@ -122,34 +73,34 @@ cdef size_t open_address_space() noexcept nogil:
 cdef int map_memory(size_t* address, bint exactly_there, size_t size, int fd, size_t offset) noexcept nogil:
     """Map a file, or RAM if `fd` is negative. No existing mapping is ever replaced."""
     cdef int flags = MAP_SHARED if fd >= 0 else MAP_PRIVATE | MAP_ANONYMOUS
-    cdef void* mapped = mmap(<void*>address[0], size, PROT_READ | PROT_WRITE, flags, fd, offset if fd >= 0 else 0)
+    cdef void* mapped = layer.map(<void*>address[0], size, PROT_READ | PROT_WRITE, flags, fd, offset if fd >= 0 else 0)
     if mapped == MAP_FAILED:
         return errno
     if exactly_there and <size_t>mapped != address[0]:
-        munmap(mapped, size)
+        layer.unmap(mapped, size)
         return EEXIST
     address[0] = <size_t>mapped
     return 0
 
 
 cdef int remap_shared(size_t address, size_t size, int fd, size_t offset) noexcept nogil:
-    if mmap(<void*>address, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, offset) == MAP_FAILED:
+    if layer.map(<void*>address, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, offset) == MAP_FAILED:
         return errno
     return 0
 
 
 cdef void unmap(size_t address, size_t size) noexcept nogil:
-    munmap(<void*>address, size)
+    layer.unmap(<void*>address, size)
 
 
 cdef int discard(size_t address, size_t size) noexcept nogil:
     """Give pages of RAM back. They read as zero afterwards."""
-    return outcome(madvise(<void*>address, size, MADV_DONTNEED))
+    return layer.discard(<void*>address, size)
 
 
 cdef void advise_huge(size_t address, size_t size, bint wanted) noexcept nogil:
     if huge_pages_allowed:
-        madvise(<void*>address, size, MADV_HUGEPAGE if wanted else MADV_NOHUGEPAGE)
+        layer.advise_huge(<void*>address, size, wanted)
 
 
 cdef void advise_as_numpy(size_t address, size_t size) noexcept nogil:
@@ -162,7 +113,7 @@ cdef void collapse_huge(size_t address) noexcept nogil:
     """Move the contents of small pages onto one huge page."""
     if huge_pages_allowed:
         advise_huge(address, HUGE_PAGE, True)
-        madvise(<void*>address, HUGE_PAGE, COLLAPSE)
+        layer.collapse_huge(<void*>address, HUGE_PAGE)
 
 
 cdef void advise_random(size_t address, size_t size) noexcept nogil:
@@ -177,20 +128,15 @@ cdef size_t resident_bytes(size_t address, size_t size) noexcept nogil:
     cdef unsigned resident = 0
     while done < pages:
         count = min(pages - done, sizeof(states))
-        if mincore(<void*>(address + done * PAGE), count * PAGE, states) == 0:
+        if layer.page_states(<void*>(address + done * PAGE), count * PAGE, states) == 0:
             for index in range(count):
-                resident += states[index] & 1
+                resident += layer.holds_data(states[index])
         done += count
     return resident * PAGE
 
 
 cdef int bind(size_t address, size_t size, int node) noexcept nogil:
-    cdef uint64_t mask[MASK_WORDS]
-    if node >= MASK_WORDS * 64:
-        return EINVAL
-    memset(mask, 0, sizeof(mask))
-    mask[node // 64] = <uint64_t>1 << (node % 64)
-    return outcome(syscall(SYS_mbind, address, size, <long>POLICY_BIND, mask, <long>MASK_WORDS * 64 + 1, <long>0))
+    return layer.bind(<void*>address, size, node)
 
 
 cdef int open_unnamed(const char* directory) noexcept nogil:
@@ -204,25 +150,19 @@ cdef int open_unnamed(const char* directory) noexcept nogil:
     return fd
 
 
-cdef unsigned file_system(int fd) noexcept nogil:
-    cdef statfs about
-    return about.f_type if fstatfs(fd, &about) == 0 else 0
-
-
 cpdef void overwrite_in_place(int fd) noexcept nogil:
-    """For an empty file. On Btrfs, reserved space would otherwise last for one write only.
+    """For an empty file. Where the file system has the choice, have reserved space last for more than one write."""
+    layer.overwrite_in_place(fd)
 
-    Other file systems give this flag other meanings.
-    """
-    cdef int flags = 0
-    if file_system(fd) == BTRFS and ioctl(fd, GET_FILE_FLAGS, &flags) == 0:
-        flags |= NO_COPY_ON_WRITE
-        ioctl(fd, SET_FILE_FLAGS, &flags)
+
+cdef bint is_on_local_disk(int fd) noexcept nogil:
+    """Whether an open file that has lost its name is known to leave no trace in its directory."""
+    return layer.is_on_local_disk(fd)
 
 
 cdef bint knows_its_holes(int fd) noexcept nogil:
     """Whether `next_data` sees the writes through a mapping, and passes over space that is only reserved."""
-    return file_system(fd) in (EXT4, XFS, TMPFS)
+    return layer.knows_its_holes(fd)
 
 
 cdef size_t next_data(int fd, size_t offset) noexcept nogil:
@@ -242,14 +182,14 @@ cdef int reserve(int fd, size_t offset, size_t size) noexcept nogil:
     """Give bytes their disk space, without changing them."""
     cdef int error = EINTR
     while error == EINTR:
-        error = outcome(fallocate(fd, 0, offset, size))
-    return EOPNOTSUPP if error == ENOSYS else error
+        error = layer.reserve(fd, offset, size)
+    return error
 
 
 cdef int write_zeros(int fd, size_t offset, size_t size) noexcept nogil:
     cdef size_t zeros = 0, piece = min(size, <size_t>ZEROS_AT_ONCE), done = 0
-    cdef statfs about
-    if fstatfs(fd, &about) == 0 and about.f_blocks and size > about.f_bavail * about.f_bsize:
+    cdef layer.statfs about
+    if layer.fstatfs(fd, &about) == 0 and about.f_blocks and size > about.f_bavail * about.f_bsize:
         return ENOSPC  # at once, and not after filling the disk
     cdef int error = map_memory(&zeros, False, piece, -1, 0)
     while done < size and not error:
@@ -266,41 +206,47 @@ cdef size_t file_size(int fd) noexcept nogil:
 
 cdef int zero_range(int fd, size_t offset, size_t size) noexcept nogil:
     """Drop the contents of bytes and, where the file system can, keep their disk space."""
-    cdef int error = outcome(fallocate(fd, FALLOC_FL_ZERO_RANGE | FALLOC_FL_KEEP_SIZE, offset, size))
+    cdef int error = layer.zero_range(fd, offset, size)
     return punch(fd, offset, size) if error == EOPNOTSUPP else error
 
 
 cdef int punch(int fd, size_t offset, size_t size) noexcept nogil:
     """Give a file's blocks back. They read as zero afterwards, and must be reserved before the next write."""
-    return outcome(fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size))
+    return layer.punch(fd, offset, size)
 
 
 cdef int write_out(int fd, size_t offset, size_t address, size_t size) noexcept nogil:
     cdef size_t done = 0
     cdef ssize_t written
     while done < size:
-        written = pwrite(fd, <char*>address + done, size - done, offset + done)
+        written = pwrite(fd, <char*>address + done, min(size - done, <size_t>LONGEST_WRITE), offset + done)
         if written < 0 and errno != EINTR:
             return errno
         done += max(written, 0)
     return 0
 
 
+def append_zeros(int fd, size_t offset, size_t size):
+    """Lengthen a file by a range at or beyond its end, with its disk space."""
+    cdef int error
+    with nogil:
+        error = reserve(fd, offset, size)
+        if error == EOPNOTSUPP:
+            error = write_zeros(fd, offset, size)
+    if error:
+        raise system_error(error)
+
+
 def start_writeback(int fd, size_t offset, size_t size):
     """Have the disk begin on a range now. It promises nothing: errors surface at the next sync."""
     with nogil:
-        sync_file_range(fd, offset, size, SYNC_FILE_RANGE_WRITE)
+        layer.start_writeback(fd, offset, size)
 
 
 def trim_heap():
     """Give back the free pages of malloc's heap, where an arena keeps its records."""
     with nogil:
-        malloc_trim(0)
-
-
-def process_resident_bytes():
-    with open("/proc/self/statm", "rb", buffering=0) as pages:
-        return int(pages.read(200).split()[1]) * PAGE
+        layer.trim_heap()
 
 
 def can_bind(int node):
@@ -315,9 +261,9 @@ def can_bind(int node):
 
 def node_of(size_t address):
     """The NUMA node of the page at `address`."""
-    cdef int node = -1
-    if syscall(SYS_get_mempolicy, &node, NULL, <long>0, address, <long>NODE_OF_ADDRESS) < 0:
-        raise system_error(errno)
+    cdef int node = -1, error = layer.node_of(<void*>address, &node)
+    if error:
+        raise system_error(error)
     return node
 
 
@@ -327,12 +273,12 @@ def populate(size_t address, size_t size, bint for_writing):
     cdef size_t page = start
     cdef int error
     with nogil:
-        error = outcome(madvise(<void*>start, address + size - start, POPULATE_WRITE if for_writing else POPULATE_READ))
-        if error == EINVAL:  # before Linux 5.14
+        error = layer.populate(<void*>start, address + size - start, for_writing)
+        if error == EINVAL:
             error = 0
             while page < address + size:
                 touch_byte(max(page, address), for_writing)
-                page += PAGE
+                page += SMALLEST_PAGE
     if error:
         raise system_error(error)
 

@@ -5,9 +5,8 @@
 #include <signal.h>
 #include <time.h>
 #include <unistd.h>
-#ifdef __linux__
-#include <sys/syscall.h>
-#endif
+
+#include "layer.h"
 
 typedef struct {
     pthread_t handle;
@@ -18,9 +17,7 @@ typedef struct {
 
 static inline void *pyws_thread_main(void *own) {
     pyws_thread *thread = own;
-#ifdef __linux__
-    thread->task = syscall(SYS_gettid);
-#endif
+    thread->task = pyws_own_thread();
     thread->run(thread->argument);
     return NULL;
 }
@@ -43,10 +40,8 @@ static inline int pyws_start_thread(pyws_thread *thread, void (*run)(void *), vo
 
 static inline void pyws_join_thread(pyws_thread *thread) {
     pthread_join(thread->handle, NULL);
-#ifdef __linux__
     /* The kernel counts it for a moment longer, and that count is what makes Python warn at a fork. */
-    for (int tries = 0; tries < 1000 && syscall(SYS_tgkill, getpid(), thread->task, 0) == 0; tries++) sched_yield();
-#endif
+    for (int tries = 0; tries < 1000 && pyws_is_thread_counted(thread->task); tries++) sched_yield();
 }
 
 static inline void pyws_new_condition(pthread_cond_t *condition) { pthread_cond_init(condition, NULL); }

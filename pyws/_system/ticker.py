@@ -5,6 +5,8 @@ import os
 import time
 from collections.abc import Callable
 
+from pyws._system.clock import is_thread_counted
+
 _running: set["Ticker"] = set()
 _paused: list["Ticker"] = []
 
@@ -51,7 +53,7 @@ def _pause() -> None:
         ticker.stop()
         _paused.append(ticker)
         for _ in range(100):  # the kernel counts it for a moment longer, and Python warns by that count
-            if not os.path.exists(f"/proc/self/task/{ticker._task}"):
+            if not is_thread_counted(ticker._task):
                 break
             time.sleep(1e-4)
 

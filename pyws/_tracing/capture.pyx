@@ -6,12 +6,13 @@ from cpython.ref cimport Py_XDECREF
 from libc.stdint cimport uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc, realloc
 from libc.string cimport memset
-from posix.time cimport CLOCK_MONOTONIC, CLOCK_MONOTONIC_COARSE, clock_gettime, timespec
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from pyws._alloc.pool cimport Pool
 from pyws._scopes cimport listener as hooks
 from pyws._scopes.stack cimport Scope, skip_abandoned, top
 from pyws._system.compiler cimport next_number
+from pyws._system.layer cimport CHEAP_CLOCK
 from pyws._system.table cimport Table, table_get, table_make_room, table_pop, table_put
 
 from pyws._tracing.stacks import trimmed, up_to_blamed
@@ -74,7 +75,7 @@ cdef uint64_t scopes_numbered = 0
 
 cdef inline double now(bint exactly=True) noexcept nogil:
     cdef timespec time
-    clock_gettime(CLOCK_MONOTONIC if exactly else CLOCK_MONOTONIC_COARSE, &time)
+    clock_gettime(CLOCK_MONOTONIC if exactly else CHEAP_CLOCK, &time)
     return time.tv_sec + 1e-9 * time.tv_nsec
 
 

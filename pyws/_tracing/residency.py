@@ -4,8 +4,7 @@ import time
 from typing import NamedTuple
 
 from pyws._alloc.pool import idle_bytes
-from pyws._system.limits import peak_resident_bytes
-from pyws._system.memory import process_resident_bytes
+from pyws._system.limits import peak_resident_bytes, resident_bytes
 from pyws._system.ticker import Ticker
 from pyws._tracing.capture import Recorder
 
@@ -37,7 +36,7 @@ class Residency:
 
     def sample(self) -> float:
         """Of the samples in one stretch of time, the highest stays. Stretches double as the run goes on."""
-        resident = process_resident_bytes()
+        resident = resident_bytes()
         arrays = min(self._recorder.live_bytes, resident)
         idle = min(idle_bytes(), resident - arrays)
         samples = [*self.samples[-1:], Sample(time.monotonic() - self._start, arrays, idle, resident - arrays - idle)]

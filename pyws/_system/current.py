@@ -1,0 +1,39 @@
+"""What differs between systems, for Python code. The build picks a layer, and linux.py or darwin.py is its half."""
+
+import sys
+from typing import IO, Protocol
+
+from pyws._system.mapping import Descriptor
+from pyws._system.memory import LAYER
+
+
+class System(Protocol):
+    HAS_NUMA: bool
+
+    def reopen(self, fd: int, path: str, flags: int) -> Descriptor | None:
+        """None if the file cannot be reached without a name, and has lost its last."""
+
+    def unnamed_file(self, directory: str) -> IO[bytes]: ...
+    def sync(self, fd: int) -> None: ...
+    def sync_data(self, fd: int) -> None: ...
+    def reserve(self, fd: int, offset: int, length: int) -> None: ...
+    def why_locks_are_local(self, device: int) -> str | None: ...
+
+    def resident_bytes(self) -> int: ...
+    def peak_resident_bytes(self) -> int | None:
+        """None if getrusage is the only record."""
+
+    def mapping_limit_reached(self) -> int: ...
+    def cpu_limit(self) -> float: ...
+    def run_on(self, cpus: set[int]) -> None: ...
+
+
+system: System
+if sys.platform == "linux" and LAYER == "linux":
+    from pyws._system import linux
+
+    system = linux
+else:
+    from pyws._system import darwin
+
+    system = darwin
