@@ -12,6 +12,7 @@ from pyws._alloc.heap cimport HeapState, purge_all
 from pyws._alloc.pages cimport pages_copy, pages_switch
 from pyws._system cimport clock
 from pyws._system.compiler cimport lock, pthread_atfork, spin_lock, spin_unlock, unlock
+from pyws._system.layer cimport SPARE_DIRECTORY
 from pyws._system.memory cimport open_unnamed
 
 
@@ -45,7 +46,7 @@ cdef void before_fork() noexcept nogil:
         if copies and heap.directory:
             heap.copy = copy_into(heap, heap.directory)
             if heap.copy < 0:
-                heap.copy = copy_into(heap, "/dev/shm")
+                heap.copy = copy_into(heap, SPARE_DIRECTORY)
         heap = heap.next
 
 

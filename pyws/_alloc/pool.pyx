@@ -12,6 +12,7 @@ from pyws._alloc.budget cimport Budget, budget_begin_cycle, budget_end_cycle, bu
 from pyws._alloc.heap cimport TINY, ZONES, heap_close, heap_idle_bytes, heap_is_sound, heap_open, heap_trim
 from pyws._alloc.slabs cimport ALIGNMENT
 from pyws._arena cimport Block
+from pyws._system cimport memory
 from pyws._system.compiler cimport FREE_THREADED, acquire, count_bits, lock, new_lock, next_number, release, unlock
 
 from pyws._alloc import advice, learning
@@ -92,7 +93,7 @@ cdef class Heap:
 
     @property
     def is_on_local_disk(self):
-        return self.state.pages.backing.wipe != NULL
+        return self.state.pages.backing.has_offsets and memory.is_on_local_disk(self.state.pages.backing.handle)
 
     @property
     def backed_bytes(self):

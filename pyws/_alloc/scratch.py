@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 from pyws._alloc.pool import Heap
 from pyws._errors import ConfigurationError, NoRoomError, OutOfMemoryError
-from pyws._system import locks, memory
+from pyws._system import files, locks, memory
 from pyws._system.mapping import Descriptor
 
 MARK = b"pyws scratch: temporary arrays of a running or killed process, not a save\n"
@@ -65,7 +65,7 @@ def _shared(directory: str) -> Heap:
 
 
 def _unnamed(directory: str, is_ring: bool) -> Heap:
-    with tempfile.TemporaryFile(dir=directory) as file:
+    with files.unnamed_file(directory) as file:
         memory.overwrite_in_place(file.fileno())
         return Heap(is_ring=is_ring, fd=os.dup(file.fileno()), place=directory, directory=os.fsencode(directory))
 
@@ -89,7 +89,7 @@ def _named(path: str, is_ring: bool) -> tuple[Heap, Callable[[], None]]:
             os.ftruncate(file.fd, 0)
             memory.overwrite_in_place(file.fd)
             os.pwrite(file.fd, MARK, 0)
-            os.fsync(file.fd)  # so that it is known as scratch after a power cut too
+            files.sync(file.fd)  # so that it is known as scratch after a power cut too
         except OSError as error:
             os.unlink(path)
             raise OutOfMemoryError(f"cannot write the scratch file {path!r}: {error.strerror}") from error
