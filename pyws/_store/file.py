@@ -20,6 +20,7 @@ WRITEBACK_BATCH = 4 << 20
 WINDOW = 16 << 20
 ABANDONED_AFTER_SECONDS = 600
 _ZEROS = memoryview(bytes(1 << 16))
+_NOT_PERMITTED_OR_SUPPORTED = (errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 class RevokedError(Exception):
@@ -179,7 +180,7 @@ class File:
         while self._windows:
             reference, commit = self._windows[-1]
             if window := reference():
-                other = self.reopen(os.O_RDONLY, commit)
+                other = window.lock_holder or self.reopen(os.O_RDONLY, commit)
                 try:
                     window.make_private(other)
                 except OSError as error:
@@ -217,7 +218,7 @@ class File:
             try:
                 self._change(change, *arguments)
             except OSError as error:  # this user may not, the owner is unknown in a container, or the mount has none
-                if error.errno not in (errno.EPERM, errno.EACCES, errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS):
+                if error.errno not in _NOT_PERMITTED_OR_SUPPORTED:
                     raise
 
     def publish(self) -> None:

@@ -44,7 +44,10 @@ class Snapshot:
         slot = wanted or self.header.newest
         pins.pin_commits(file.fd, slot.commit, slot.commit)
         # Arrays outlive the snapshot, and need no catalogue. So that has a pin of its own.
-        second = files.reopen(file.fd, self.path, os.O_RDONLY)
+        try:
+            second = files.reopen(file.fd, self.path, os.O_RDONLY)
+        except files.NamelessError:  # another file has just taken the name
+            return False
         if slot != self.header.newest and not pins.is_pinned(second.fd, slot.commit, slot.commit):
             raise self._gone(slot)
         pins.pin_catalogue(second.fd, slot.commit)
