@@ -1,6 +1,7 @@
 import ctypes
+import inspect
 import os
-import re
+import resource
 import subprocess
 import sys
 import textwrap
@@ -10,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from pyws._system.memory import LAYER
+
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 GAP = 64 if np.lib.NumpyVersion(np.__version__) < "2.0.2" else 0  # between neighbouring arrays
 ROOT = Path(__file__).parent.parent
@@ -18,10 +21,36 @@ FIRST_SEED = int(os.environ.get("PYWS_TEST_SEED", 0))  # `make properties` picks
 native_memory = pytest.mark.skipif(
     hasattr(ctypes.CDLL(None), "__asan_init"), reason="AddressSanitizer's shadow memory upsets limits and measurements"
 )
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="it uses a file or a limit that only Linux has")
+
+
+def linux_layer_only(reason):
+    return pytest.mark.skipif(LAYER != "linux", reason=f"only on the Linux layer: {reason}")
 
 
 def status_bytes(field):
-    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * KIB
+    """VmRSS, VmHWM or VmSize of this process."""
+    if sys.platform == "linux":
+        with open("/proc/self/status") as status:
+            return next(int(line.split()[1]) * KIB for line in status if line.startswith(field))
+    if field == "VmHWM":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return int(ps("-o", "rss=" if field == "VmRSS" else "vsz=")[0]) * KIB
+
+
+def ps(*options):
+    """Without a fork, which would purge idle pages and stop threads."""
+    import subprocess
+
+    return subprocess.check_output(["/bin/ps", *options, "-p", str(os.getpid())], close_fds=False).splitlines()
+
+
+def system_call(name):
+    """What to patch in order to replace a call of `os`, or what the macOS layer does in its place."""
+    from pyws._system import files, memory
+
+    others = {"fsync": "sync", "fdatasync": "sync_data", "posix_fallocate": "reserve"}
+    return (files, others[name]) if memory.LAYER == "darwin" and name in others else (os, name)
 
 
 def resident():
@@ -29,17 +58,25 @@ def resident():
 
 
 def page_faults():
-    import resource
+    return resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_minflt
 
-    return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+
+def proc_file(name):
+    if sys.platform != "linux":
+        pytest.skip(f"needs /proc/self/{name}")
+    return Path("/proc/self", name)
 
 
 def mapping_count():
-    return len(Path("/proc/self/maps").read_bytes().splitlines())
+    return len(proc_file("maps").read_bytes().splitlines())
 
 
 def descriptor_count():
-    return len(os.listdir("/proc/self/fd"))
+    return len(os.listdir("/dev/fd"))
+
+
+def thread_count():
+    return len(os.listdir("/proc/self/task")) if sys.platform == "linux" else len(ps("-M")) - 1
 
 
 def filled(nbytes, value=1):
@@ -62,8 +99,7 @@ import os, resource, sys, threading
 import numpy as np
 import pyws
 KIB, MIB, GIB = {KIB}, {MIB}, {GIB}
-def status_bytes(field):
-    return next(int(line.split()[1]) * KIB for line in open("/proc/self/status") if line.startswith(field))
+{"".join(map(inspect.getsource, (status_bytes, ps, system_call, thread_count)))}
 def limit(which, nbytes):
     resource.setrlimit(which, (nbytes, resource.RLIM_INFINITY))
 """

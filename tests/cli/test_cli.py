@@ -16,7 +16,7 @@ import pytest
 import pyws
 from pyws._cli import compare
 from tests.store.contents import contents_at, write
-from tests.support import MIB
+from tests.support import MIB, needs_linux
 
 PYWS = [sys.executable, "-m", "pyws"]
 
@@ -88,7 +88,7 @@ def test_a_terminal_gets_a_progress_bar(path):
         ("compact locked", 1, "another writer"),
         ("run", 2, "name a script"),
         ("run --repeat 3 notes", 2, "--compare"),
-        ("run --report /dev/full notes", 1, "No space left"),
+        pytest.param("run --report /dev/full notes", 1, "No space left", marks=needs_linux),
         ("run missing.py", 2, "missing.py"),
         ("run --config notes notes", 1, "not valid JSON"),
         ("run --report notes locked", 2, "overwritten"),
@@ -227,7 +227,9 @@ def test_compare_calls_overlapping_times_noise(plain, ours, is_noise):
     assert any("within the noise" in line for line in verdict) == is_noise
 
 
-@pytest.mark.parametrize("redirection", [">&-", ">/dev/full", "--json >/dev/full"])
+@pytest.mark.parametrize(
+    "redirection", [">&-", *(pytest.param(f"{option}>/dev/full", marks=needs_linux) for option in ("", "--json "))]
+)
 def test_output_that_cannot_be_written_is_a_message(path, redirection):
     write(path, a=[1])
     done = run("sh", "-c", f'"$@" {redirection}', "sh", *PYWS, "ls", path)
