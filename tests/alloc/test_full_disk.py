@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from tests.support import python_command
+from tests.support import LAYER, needs_linux, python_command
 
 FILL = """
 os.chdir(sys.argv[1])
@@ -23,6 +23,8 @@ def sync_disk():
     subprocess.run(["sync", "--file-system", "."], check=True)
 """
 KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+
+pytestmark = needs_linux
 
 
 @pytest.fixture
@@ -52,6 +54,8 @@ def on_small_disk(tmp_path, system):
 def test_scratch_stays_writable_and_more_is_a_memory_error(on_small_disk, tmp_path, system, place):
     if system == "btrfs" and KERNEL < (6, 17):
         pytest.skip("this kernel's Btrfs ignores reserved space in a page fault")
+    if system == "btrfs" and LAYER != "linux":
+        pytest.skip("only the Linux layer turns off copy-on-write in Btrfs")
     output = on_small_disk(f"""
         ws = pyws.workspace(policy_location="MMAP", temp_file_path={place!r})
         arrays = [ws.empty(20_000), ws.zeros(20_000), ws.zeros(10)]
@@ -103,7 +107,9 @@ def test_a_store_keeps_its_last_commit_and_its_writer_goes_on_once_there_is_room
 
 
 @pytest.mark.parametrize("system", ["tmpfs", "ext4", "xfs"])
-def test_arrays_between_holes_stay_writable_on_a_full_disk(on_small_disk):
+def test_arrays_between_holes_stay_writable_on_a_full_disk(on_small_disk, system):
+    if system != "tmpfs" and LAYER != "linux":
+        pytest.skip("only the Linux layer keeps holes out of the huge pages of Linux's page cache")
     assert "written" in on_small_disk("""
         ws = pyws.workspace(policy_location="MMAP", temp_file_path=".")
         arrays = [ws.empty(size, "u1") for size in [70_000] * 300 + [100, 5000, 3 * MIB]]

@@ -1,7 +1,6 @@
 """Idle pages belong to the process, must be earned, and go back by the clock."""
 
 import asyncio
-import os
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +24,7 @@ from tests.support import (
     resident,
     run_python,
     status_bytes,
+    thread_count,
 )
 
 pytestmark = native_memory
@@ -43,10 +43,6 @@ def eventually(condition):
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.01)
     return condition()
-
-
-def thread_count():
-    return len(os.listdir("/proc/self/task"))
 
 
 def faults(ws, work, *arguments):
@@ -184,7 +180,7 @@ def test_a_process_with_idle_pages_forks_without_a_warning():
         warnings.simplefilter("always")
         for _ in range(30):
             pyws.workspace(initial_size="8MiB")(np.ones)(MIB)
-            assert len(os.listdir("/proc/self/task")) == 2
+            assert thread_count() == 2
             if not os.fork():
                 os._exit(0)
             os.wait()

@@ -5,7 +5,16 @@ import numpy as np
 import pytest
 
 import pyws
-from tests.support import MIB, descriptor_count, filled, native_memory, run_python, start_python
+from tests.support import (
+    MIB,
+    descriptor_count,
+    filled,
+    linux_layer_only,
+    native_memory,
+    needs_linux,
+    run_python,
+    start_python,
+)
 
 
 def in_file(path, **fields):
@@ -13,6 +22,7 @@ def in_file(path, **fields):
 
 
 @native_memory
+@needs_linux
 def test_four_gibibytes_of_temporaries_fit_under_a_data_limit_only_in_a_file(tmp_path):
     code = """
         reserved = GIB if "t" in sys.abiflags else 0  # by a free-threaded interpreter, as it starts
@@ -151,6 +161,7 @@ def test_running_out_of_descriptors_names_the_limit(tmp_path):
 
 
 @native_memory
+@linux_layer_only("macOS does not limit their number")
 def test_running_out_of_mappings_names_the_limit():
     if int(Path("/proc/sys/vm/max_map_count").read_text()) > 1 << 21:
         pytest.skip("too many mappings to use up")

@@ -11,11 +11,12 @@ from pyws._system import memory
 
 @pytest.fixture(autouse=True)
 def devices_are_found_anew():
-    cpus = os.sched_getaffinity(0)
+    cpus = os.sched_getaffinity(0) if sys.platform == "linux" else None
     _affinity.hosts.cache_clear()
     yield
     _affinity.hosts.cache_clear()
-    os.sched_setaffinity(0, cpus)
+    if cpus:
+        os.sched_setaffinity(0, cpus)
     pyws.get_affinity_manager().allow_cross_device_access(True)
 
 

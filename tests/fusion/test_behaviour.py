@@ -19,9 +19,10 @@ import pytest
 
 import pyws
 from pyws._fusion import operations
-from pyws._system import limits as system
+from pyws._system.current import system
+from pyws._system.limits import usable_cpus
 from tests.fusion.comparing import assert_same, check, sample
-from tests.support import MIB, in_forked_child, run_python
+from tests.support import MIB, in_forked_child, linux_layer_only, run_python, thread_count
 
 N = 250_000
 Pair = collections.namedtuple("Pair", "first second")
@@ -378,19 +379,20 @@ def test_bad_threads_are_named(threads):
         pyws.fused(threads=threads)
 
 
+@linux_layer_only("control groups")
 def test_threads_default_to_what_the_process_may_use(monkeypatch, tmp_path):
     monkeypatch.setenv("OMP_NUM_THREADS", " 3,1")
-    assert system.usable_cpus() == 3
+    assert usable_cpus() == 3
     monkeypatch.setenv("OMP_NUM_THREADS", "")
-    monkeypatch.setattr(system, "allowed_cpus", lambda: set(range(8)))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)))
     monkeypatch.setattr(system, "CGROUPS", tmp_path)
     monkeypatch.setattr(system, "MEMBERSHIP", tmp_path / "cgroup")
     (tmp_path / "cgroup").write_text("0::/job/step\n")
     (tmp_path / "cpu.max").write_text("max 100000\n")
-    assert system.usable_cpus() == 8
+    assert usable_cpus() == 8
     (tmp_path / "job").mkdir()
     (tmp_path / "job/cpu.max").write_text("250000 100000\n")
-    assert system.usable_cpus() == 3
+    assert usable_cpus() == 3
 
 
 def test_many_threads_call_at_once_and_share_stand_ins(x):
@@ -408,9 +410,9 @@ def test_many_threads_call_at_once_and_share_stand_ins(x):
 def test_the_workers_stop_for_a_fork_and_start_again(x):
     fused, expected = pyws.fused(polynomial.__wrapped__, threads=3), polynomial.__wrapped__(x)
     fused(x)
-    before = len(os.listdir("/proc/self/task"))
+    before = thread_count()
     child_succeeded = in_forked_child(lambda: np.array_equal(fused(x), expected))
-    assert len(os.listdir("/proc/self/task")) <= before - 2
+    assert thread_count() <= before - 2
     assert child_succeeded() and np.array_equal(fused(x), expected)
 
 

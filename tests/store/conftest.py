@@ -1,9 +1,11 @@
 import errno
 import fcntl
 import os
-import struct
 
 import pytest
+
+from pyws._system import flock
+from tests.support import system_call
 
 
 @pytest.fixture(params=["ENOLCK", "ENOSYS", "ignored"])
@@ -11,7 +13,7 @@ def no_locks(request, monkeypatch):
     def answer(fd, command, lock):
         if request.param != "ignored":
             raise OSError(getattr(errno, request.param), os.strerror(getattr(errno, request.param)))
-        return struct.pack("h", fcntl.F_UNLCK) + lock[2:]
+        return flock.pack(fcntl.F_UNLCK, 0, 0)
 
     monkeypatch.setattr(fcntl, "fcntl", answer)
 
@@ -19,4 +21,4 @@ def no_locks(request, monkeypatch):
 @pytest.fixture
 def without_syncs(monkeypatch):
     for name in ("fsync", "fdatasync"):
-        monkeypatch.setattr(os, name, lambda fd: None)
+        monkeypatch.setattr(*system_call(name), lambda fd: None)

@@ -1,6 +1,7 @@
 import numpy as np
 
 import pyws
+from tests.support import proc_file
 
 
 def contents(store):
@@ -35,7 +36,7 @@ def everything_at(path):
 
 
 def transferred(counter="wchar"):
-    with open("/proc/self/io") as counters:
+    with proc_file("io").open() as counters:
         return sum(int(line.split()[1]) for line in counters if line.startswith(counter))
 
 

@@ -11,8 +11,9 @@ import pytest
 import pyws
 from pyws._cli import files
 from pyws._system import mounts
+from pyws._system.current import system
 from tests.store.contents import contents_at, everything_at, ramp, write
-from tests.support import run_python
+from tests.support import linux_layer_only, run_python
 
 
 def test_without_locks_saves_replace_the_file_and_arrays_never_change(path, no_locks):
@@ -42,6 +43,7 @@ def test_without_locks_two_writers_each_leave_a_whole_file_and_the_rest_is_refus
         assert caught.value.filename == str(path)
 
 
+@linux_layer_only("it reads /proc/self/mountinfo")
 @pytest.mark.parametrize(
     ("mount", "cause"),
     [
@@ -55,7 +57,7 @@ def test_a_mount_whose_locks_stay_on_one_host_is_recognised(tmp_path, monkeypatc
     (table := tmp_path / "mountinfo").write_text(
         f"1 0 8:1 / / rw - ext4 /dev/a rw\n2 1 0:77 / /x rw shared:1 - {mount}\n"
     )
-    monkeypatch.setattr(mounts, "MOUNT_TABLE", table)
+    monkeypatch.setattr(system, "MOUNT_TABLE", table)
     assert mounts.why_locks_are_local.__wrapped__(os.makedev(0, 77)) == cause
 
 

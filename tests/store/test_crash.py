@@ -12,7 +12,7 @@ import pytest
 
 import pyws
 from tests.store.contents import contents, contents_at, create, ramp, write
-from tests.support import MIB, native_memory, run_python
+from tests.support import MIB, native_memory, run_python, system_call
 
 
 def commit_for_ever(path, acknowledge):
@@ -56,12 +56,12 @@ def failing(monkeypatch, calls, number, after):
     counter = itertools.count()
     for name in calls:
 
-        def call(*arguments, real=getattr(os, name)):  # noqa: B008
+        def call(*arguments, real=getattr(*system_call(name))):  # noqa: B008
             if next(counter) >= after:
                 raise OSError(number, os.strerror(number))
             return real(*arguments)
 
-        monkeypatch.setattr(os, name, call)
+        monkeypatch.setattr(*system_call(name), call)
 
 
 def test_a_full_disk_at_any_call_names_the_path_and_leaves_a_whole_commit(path):
@@ -115,8 +115,8 @@ def test_after_a_failed_sync_the_handle_refuses_to_write(path):
 @pytest.mark.parametrize("call", ["pwrite", "fdatasync", "fsync"])
 def test_a_kill_during_the_first_save_never_looks_like_an_empty_save(tmp_path, call):
     code = """
-        real, calls = getattr(os, sys.argv[2]), iter(range(int(sys.argv[3]), -1, -1))
-        setattr(os, sys.argv[2], lambda *arguments: real(*arguments) if next(calls) else os._exit(9))
+        real, calls = getattr(*system_call(sys.argv[2])), iter(range(int(sys.argv[3]), -1, -1))
+        setattr(*system_call(sys.argv[2]), lambda *arguments: real(*arguments) if next(calls) else os._exit(9))
         ws = pyws.Workspace()
         ws.arrays["u"] = np.ones(9)
         ws.save(sys.argv[1])

@@ -1,7 +1,6 @@
 """Saves that write only what changed, keep history, and finish in the background."""
 
 import errno
-import os
 import threading
 import time
 
@@ -11,7 +10,7 @@ import pytest
 import pyws
 from pyws._cli import files
 from tests.store.contents import damage, everything_at, transferred, write
-from tests.support import KIB, MIB, mapping_count, run_python
+from tests.support import KIB, MIB, mapping_count, run_python, system_call
 
 pytestmark = pytest.mark.usefixtures("without_syncs")
 
@@ -136,7 +135,7 @@ def test_without_mmap_no_tie_to_the_file_is_left(path, ws):
 def test_a_save_that_does_not_wait_holds_the_state_of_its_call_and_keeps_its_order(path, ws, monkeypatch):
     ws, disk = ws(), threading.Semaphore(0)
     ws.save(keep=9)
-    monkeypatch.setattr(os, "fdatasync", lambda fd: disk.acquire(timeout=60))
+    monkeypatch.setattr(*system_call("fdatasync"), lambda fd: disk.acquire(timeout=60))
     futures = []
     for step in range(1, 4):
         ws.arrays["u"][0], ws.attrs["list"] = step, [step]
@@ -156,7 +155,7 @@ def test_a_failure_in_the_background_warns_and_is_in_the_future(path, ws, monkey
         raise OSError(errno.EIO, "Input/output error")
 
     (ws := ws()).save()
-    monkeypatch.setattr(os, call, fail)
+    monkeypatch.setattr(*system_call(call), fail)
     with pytest.warns(RuntimeWarning, match="failed"):
         future = ws.save(wait=False)
         [thread.join() for thread in threading.enumerate() if thread.name == "pyws save"]
@@ -167,7 +166,8 @@ def test_a_failure_in_the_background_warns_and_is_in_the_future(path, ws, monkey
 def test_the_interpreter_waits_for_a_save(path, when):
     code = f"""
         import time
-        os.fdatasync, ws = lambda fd: time.sleep(0.1), pyws.Workspace()
+        setattr(*system_call("fdatasync"), lambda fd: time.sleep(0.1))
+        ws = pyws.Workspace()
         ws.attrs["done"] = True
         save = lambda: ws.save(sys.argv[1], wait=False)
         {when}

@@ -14,7 +14,7 @@ import pytest
 import pyws
 from pyws._cli import files
 from tests.store.contents import contents, contents_at, create, damage, everything_at, ramp, write
-from tests.support import MIB, ROOT, run_python
+from tests.support import MIB, ROOT, run_python, system_call
 
 pytestmark = [pytest.mark.usefixtures("without_syncs"), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
@@ -63,7 +63,7 @@ def interrupted(number, fired):
 def failing(number, fired):
     counter = itertools.count()
     with contextlib.suppress(OSError), pytest.MonkeyPatch.context() as patch:
-        for module, name in [(fcntl, "fcntl"), *((os, name) for name in SYSTEM_CALLS.split())]:
+        for module, name in [(fcntl, "fcntl"), *map(system_call, SYSTEM_CALLS.split())]:
 
             def call(*arguments, real=getattr(module, name), **options):  # noqa: B008
                 if next(counter) == number:
@@ -256,7 +256,7 @@ def test_a_handlers_own_error_comes_through_as_it_is(path, monkeypatch, call):
         raise timeout
 
     saved(1).save(path)
-    monkeypatch.setattr(os, call, expire)
+    monkeypatch.setattr(*system_call(call), expire)
     with pytest.raises(TimeoutError) as caught:
         saved(2).save(path)
     assert (caught.value, str(timeout)) == (timeout, "out of time")

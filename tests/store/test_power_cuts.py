@@ -5,7 +5,6 @@ import itertools
 import os
 import random
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +14,7 @@ from pyws._cli import files
 from pyws._store import writer
 from pyws._store.file import File
 from tests.store.contents import create, everything_at, ramp
-from tests.support import ROOT
+from tests.support import ROOT, system_call
 
 NOTHING = None
 
@@ -250,7 +249,9 @@ def test_the_next_writer_makes_up_for_a_kill_before_a_directory_sync(path, simul
 
 def test_the_directory_that_is_synced_is_the_files(path, monkeypatch):
     synced = []
-    monkeypatch.setattr(os, "fsync", lambda fd: synced.append(Path(os.readlink(f"/proc/self/fd/{fd}"))))
+    monkeypatch.setattr(
+        *system_call("fsync"), lambda fd: synced.append(os.path.samestat(os.fstat(fd), path.parent.stat()))
+    )
     with pyws.open(path, "x") as store:
         store["a"] = np.ones(1)
-    assert synced == [path.parent]
+    assert synced == [True]

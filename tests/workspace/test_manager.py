@@ -6,7 +6,7 @@ import pytest
 
 import pyws
 from pyws import WorkspaceConfiguration as Config
-from tests.support import MIB, filled, on_thread, run_python
+from tests.support import MIB, filled, on_thread, proc_file, run_python
 
 
 def test_an_id_names_one_workspace_in_each_thread(manager):
@@ -155,7 +155,7 @@ def test_poison_fills_empty_arrays_with_nan_and_leaves_zeros_alone(manager, leng
 def test_poison_fills_freed_blocks_with_nan(manager, length):
     manager.set_debug_mode("POISON")
     dead = pyws.workspace()(np.ones)(length).ctypes.data
-    with open("/proc/self/mem", "rb", buffering=0) as memory:
+    with proc_file("mem").open("rb", buffering=0) as memory:
         memory.seek(dead)
         assert np.isnan(np.frombuffer(memory.read(8 * length))).all()
 
