@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds a copy of the project in its own environment and runs the tests there.
-# Usage: test_elsewhere.sh [--sanitize | --threads] PYTHON [REQUIREMENT...]
+# Usage: test_elsewhere.sh [--sanitize | --threads | --darwin] PYTHON [REQUIREMENT...]
 set -euo pipefail
 mode=
 if [[ $1 = --* ]]; then mode=$1; shift; fi
@@ -8,14 +8,15 @@ python=$(command -v "$1"); shift
 
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
-tar -c --exclude='*.so' --exclude=__pycache__ pyws tests docs examples README.md LICENSE setup.py pyproject.toml |
-    tar -x -C "$copy"
+tar -cf - --exclude='*.so' --exclude=__pycache__ pyws tests docs examples README.md LICENSE setup.py pyproject.toml |
+    tar -xf - -C "$copy"
 cd "$copy"
 "$python" -m venv venv
 checked="-O1 -fno-strict-aliasing -fno-omit-frame-pointer"
 case $mode in
     --sanitize) export CFLAGS="$checked -fsanitize=address,undefined -fno-sanitize-recover=all" ;;
     --threads) export CFLAGS="$checked -fsanitize=thread" ;;
+    --darwin) export PYWS_SYSTEM=darwin ;;
 esac
 venv/bin/pip install --quiet --editable . pytest hypothesis "$@"
 venv/bin/python -c 'import sys, numpy; print(sys.version, "with NumPy", numpy.__version__)'
