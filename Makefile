@@ -5,7 +5,7 @@ CONDA ?= micromamba
 NATIVE := $(shell find pyws -name "*.pyx" -o -name "*.pxd" -o -name "*.h") setup.py pyproject.toml
 
 .PHONY: demo test slow properties fuse-mount lint docs wheel bench bench-all gates gpu gpu-simulated suites suites-slice soak
-.PHONY: sanitize sanitize-threads oldest newest free-threaded clean
+.PHONY: sanitize sanitize-threads oldest newest free-threaded darwin-layer compile-for-macos clean
 
 demo: .venv/built
 	$(BIN)/python examples/demo.py
@@ -39,6 +39,7 @@ lint: .venv/with-lint
 	$(BIN)/ruff format --check .
 	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint pyws checks
 	$(BIN)/mypy
+	$(BIN)/mypy --platform darwin
 
 bench: .venv/with-bench
 	$(BIN)/python bench/allocators.py --figures build/figures
@@ -87,6 +88,12 @@ sanitize:
 
 sanitize-threads:
 	checks/test_elsewhere.sh --threads $(PYTHON)
+
+darwin-layer:
+	checks/test_elsewhere.sh --darwin $(PYTHON)
+
+compile-for-macos:
+	CONDA=$(CONDA) checks/compile_for_macos.sh $(PYTHON)
 
 oldest: build/python-3.11
 	checks/test_elsewhere.sh $(CURDIR)/$</bin/python 'numpy==1.26.*' scipy

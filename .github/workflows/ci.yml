@@ -10,7 +10,7 @@ jobs:
       matrix:
         targets:
           - lint docs wheel
-          - test slow fuse-mount
+          - test slow gpu-simulated fuse-mount
           - sanitize sanitize-threads
           - oldest newest free-threaded
           - darwin-layer compile-for-macos

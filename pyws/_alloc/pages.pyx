@@ -8,7 +8,16 @@ from posix.unistd cimport close
 from pyws._alloc.backing cimport AS_NUMPY, MOSTLY_UNTOUCHED, file_backing
 from pyws._system cimport memory
 from pyws._system.bitmap cimport bits_count, bits_fill, bits_find
-from pyws._system.compiler cimport excess, forbid, leading_zeros, lowest_bit, permit, round_down, round_up, store_pointer
+from pyws._system.compiler cimport (
+    excess,
+    forbid,
+    leading_zeros,
+    lowest_bit,
+    permit,
+    round_down,
+    round_up,
+    store_pointer,
+)
 
 cdef size_t PAGE = memory.PAGE
 cdef int PAGE_BITS = lowest_bit(PAGE)

@@ -44,7 +44,7 @@ class WorkerReporter:
     """Traces a process, and keeps its findings in a directory, for the first process to gather."""
 
     def __init__(self, directory: str, name: str) -> None:
-        self._directory, self._name, self._pid = directory, name, os.getpid()
+        self._name, self._pid = name, os.getpid()
         self._part = Path(directory, f"{time.time_ns()}-{self._pid}.json")
         self._trace = trace().__enter__()
         self._ticker = Ticker(self._refresh, _REFRESH_SECONDS)
