@@ -9,7 +9,7 @@ from pyws._fusion import decorator
 from pyws._scopes import registry
 from tests.support import FIRST_SEED
 
-pytest_plugins = ["pytester"]
+pytest_plugins = ["pytester", "tests.large_pages"]
 
 settings.register_profile(
     "pyws", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
