@@ -15,6 +15,8 @@ enum { PYWS_WIDEST_GAP = 64 << 10 }; /* that is allocated along with the range b
 
 /* Memory */
 
+#define pyws_folio_size(page) (page)
+
 /* Libraries lie just above 4 GiB, and up to 448 GiB is reserved for the GPU. So only their random part is of use. */
 static inline size_t pyws_high_address(void) {
     static char in_this_library;

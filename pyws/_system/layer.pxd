@@ -15,6 +15,7 @@ cdef extern from "_system/layer.h" nogil:
     void* map "pyws_map"(void* address, size_t size, int access, int flags, int fd, off_t offset)
     int unmap "pyws_unmap"(void* address, size_t size)
     size_t page_size "pyws_page_size"()
+    size_t folio_size "pyws_folio_size"(size_t page_size)
     size_t high_address "pyws_high_address"()  # near the end of the address space, and different in each run
     int discard "pyws_discard"(void* address, size_t size)
     # One state for each page. `holds_data` is true of one that is known to have been touched.

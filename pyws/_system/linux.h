@@ -37,6 +37,9 @@ enum {
 #define pyws_map mmap
 #define pyws_unmap munmap
 #define pyws_page_size() sysconf(_SC_PAGESIZE)
+
+/* A huge page, but the page cache allows no higher order than 11. */
+static inline size_t pyws_folio_size(size_t page) { return page * (page / 8 < 2048 ? page / 8 : 2048); }
 #define pyws_holds_data(state) ((state) & 1)
 
 /* The kernel fills the address space from the top, and the loader puts a library at a random place there. */

@@ -3,6 +3,7 @@ cdef enum:
     NUMPY_HUGE_FROM = 4 << 20
 
 cdef size_t PAGE
+cdef size_t FOLIO  # the most that the page cache holds as one
 cdef size_t RAM
 
 # Functions that return an int return 0 or an errno.

@@ -39,6 +39,8 @@ cdef enum:
 LAYER = layer.NAME.decode()
 PAGE = layer.page_size()
 PAGE_SIZE = PAGE
+FOLIO = layer.folio_size(PAGE)
+FOLIO_SIZE = FOLIO
 RAM = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 cdef bint huge_pages_allowed = os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0"
@@ -234,6 +236,15 @@ def append_zeros(int fd, size_t offset, size_t size):
         if error == EOPNOTSUPP:
             error = write_zeros(fd, offset, size)
     if error:
+        raise system_error(error)
+
+
+def fill_holes(int fd, size_t offset, size_t size):
+    """Where the file system can. Unlike posix_fallocate, it never falls back on writing, which could undo a write."""
+    cdef int error
+    with nogil:
+        error = reserve(fd, offset, size)
+    if error and error != EOPNOTSUPP:
         raise system_error(error)
 
 
