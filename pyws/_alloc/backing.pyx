@@ -42,8 +42,8 @@ cdef Backing ram_backing(int node) noexcept nogil:
     return Backing(map_ram, reserve_ram, purge_ram, touched_ram, NULL, False, False, 0, node)
 
 
-# A file. It ends with its last reserved byte, so a mapping may reach past its end. The page cache may hold a whole
-# huge page as one, and a write to any of it then needs disk space for all. So none that is in use has a hole.
+# A file. It ends with its last reserved byte, so a mapping may reach past its end. The page cache holds it in
+# folios, and a write to any of one needs disk space for all. So none that is in use has a hole.
 
 cdef int map_file(Backing* backing, Extent* extent, bint exactly_there, Access access) noexcept nogil:
     cdef int error = memory.map_memory(&extent.address, exactly_there, extent.size, backing.handle, extent.offset)
@@ -54,11 +54,11 @@ cdef int map_file(Backing* backing, Extent* extent, bint exactly_there, Access a
 
 cdef int reserve_file(Backing* backing, Extent extent) noexcept nogil:
     cdef size_t end = memory.file_size(backing.handle), stop = extent.offset + extent.size
-    cdef size_t start = round_down(extent.offset, memory.HUGE_PAGE)
+    cdef size_t start = round_down(extent.offset, memory.FOLIO)
     cdef int error = 0
-    if backing.first_offset < end < start and end % memory.HUGE_PAGE:
-        error = memory.reserve(backing.handle, end, round_up(end, memory.HUGE_PAGE) - end)
-    stop = max(stop, min(round_up(stop, memory.HUGE_PAGE), end))
+    if backing.first_offset < end < start and end % memory.FOLIO:
+        error = memory.reserve(backing.handle, end, round_up(end, memory.FOLIO) - end)
+    stop = max(stop, min(round_up(stop, memory.FOLIO), end))
     error = error or memory.reserve(backing.handle, start, stop - start)
     return memory.write_zeros(backing.handle, extent.offset, extent.size) if error == EOPNOTSUPP else error
 
@@ -68,8 +68,8 @@ cdef int purge_file(Backing* backing, Extent extent, bint is_last) noexcept nogi
     if is_last:
         return memory.truncate_file(backing.handle, extent.offset)
     cdef size_t end = extent.offset + extent.size
-    cdef size_t start = min(round_up(extent.offset, memory.HUGE_PAGE), end)
-    cdef size_t stop = max(round_down(end, memory.HUGE_PAGE), start)
+    cdef size_t start = min(round_up(extent.offset, memory.FOLIO), end)
+    cdef size_t stop = max(round_down(end, memory.FOLIO), start)
     cdef int error = memory.punch(backing.handle, start, stop - start) if start < stop else 0
     if not error and extent.offset < start:
         error = memory.zero_range(backing.handle, extent.offset, start - extent.offset)

@@ -98,7 +98,8 @@ cdef Region** link_at(Pages* pages, size_t offset) noexcept nogil:
 
 cdef size_t lowest_gap(Pages* pages, size_t size, size_t floor) noexcept nogil:
     # The page cache uses a huge page only where the address and the offset are both aligned to it.
-    cdef size_t alignment = memory.HUGE_PAGE if size >= memory.HUGE_PAGE else PAGE
+    # Disk space goes back by whole folios, so a region that can fill one starts on one.
+    cdef size_t alignment = memory.FOLIO if size >= memory.FOLIO else PAGE
     cdef size_t above = <size_t>-1, start, found = 0
     cdef Region* region = pages.regions
     while True:
@@ -208,9 +209,9 @@ cdef bint is_unbacked(Region* region, size_t start, size_t stop) noexcept nogil:
 
 
 cdef Extent widened(Pages* pages, Region* region, Extent extent) noexcept nogil:
-    """Out to the huge pages around it, where nothing else in those is in use: a file gives back only whole ones."""
+    """Out to the folios around it, where nothing else in those is in use: a file gives back only whole ones."""
     cdef size_t end = extent.offset + extent.size, start = extent.address, stop = extent.address + extent.size
-    cdef size_t before = extent.offset % memory.HUGE_PAGE, after = round_up(end, memory.HUGE_PAGE) - end
+    cdef size_t before = extent.offset % memory.FOLIO, after = round_up(end, memory.FOLIO) - end
     if start - before >= region.address and is_unbacked(region, start - before, start):
         start -= before
     if link_at(pages, end + after - 1)[0] == region and is_unbacked(region, stop, stop + after):
