@@ -10,6 +10,7 @@ import pytest
 
 import pyws
 from pyws._system import clock
+from pyws._system.memory import PAGE_SIZE
 from tests.support import (
     GAP,
     KIB,
@@ -85,7 +86,7 @@ def test_blocks_below_four_mebibytes_are_lazy():
         arrays = [np.empty(250_000) for _ in range(200)] + [np.zeros(15_000) for _ in range(500)]
     for array in arrays:
         array[0] = 1
-    assert resident() - before < 8 * MIB
+    assert resident() - before < 8 * MIB + len(arrays) * (PAGE_SIZE - 4 * KIB)
 
 
 @pytest.mark.parametrize("nbytes", [3 * MIB, 8 * MIB, 64 * MIB])
@@ -281,7 +282,7 @@ def test_reused_memory_that_was_never_touched_stays_lazy(make):
         arrays = [make(250_000) for _ in range(200)]
     for array in arrays:
         array[0] = 1
-    assert resident() - before < 16 * MIB
+    assert resident() - before < 16 * MIB + len(arrays) * (PAGE_SIZE - 4 * KIB)
 
 
 def test_a_survivor_pins_little_address_space():
