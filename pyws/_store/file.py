@@ -13,6 +13,7 @@ from xxhash import xxh3_64_hexdigest
 
 from pyws._errors import ForeignFileError, NoRoomError, StoreLockedError, StoreUnusableError
 from pyws._store import pins
+from pyws._store.format import padded
 from pyws._system import files, locks, memory
 from pyws._system.mapping import Descriptor, Mapping
 
@@ -133,6 +134,8 @@ class File:
     # Changing the bytes
 
     def write(self, offset: int, data: bytes | memoryview) -> None:
+        if self._windows:
+            self._leave_no_hole_before(offset)
         start = self._unwritten.start if 0 <= offset - self._unwritten.stop <= memory.PAGE_SIZE else offset
         while data:
             written = self._change(os.pwrite, data, offset)
@@ -145,10 +148,25 @@ class File:
 
     def reserve_zeros(self, offset: int, length: int) -> None:
         """Make a range zero, with its disk space reserved, so that writing it through a mapping cannot fail."""
-        used = min(offset + length, self.status().st_size)
+        size, stop = self.status().st_size, offset + length
+        used = min(stop, size)
+        if self._windows:
+            self._leave_no_hole_before(offset)
         self._change(files.reserve, offset, length)
+        self._fill_holes(offset - offset % memory.FOLIO_SIZE, offset)
+        self._fill_holes(stop, min(padded(stop, memory.FOLIO_SIZE), size))
         for start in range(offset, used, len(_ZEROS)):
             self.write(start, _ZEROS[: used - start])
+
+    def _leave_no_hole_before(self, offset: int) -> None:
+        """The file's last folio may hold the end of a window's array."""
+        size = self.status().st_size
+        self._fill_holes(size, min(offset, padded(size, memory.FOLIO_SIZE)))
+
+    def _fill_holes(self, start: int, stop: int) -> None:
+        """A write through a mapping needs disk space for its whole folio, also for the padding and slack in that."""
+        if start < stop:
+            self._change(memory.fill_holes, start, stop - start)
 
     def truncate(self, size: int) -> None:
         self._change(os.ftruncate, size)

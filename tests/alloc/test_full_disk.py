@@ -120,3 +120,26 @@ def test_arrays_between_holes_stay_writable_on_a_full_disk(on_small_disk, system
             array[:] = 1
         print("written")
     """)
+
+
+@pytest.mark.parametrize("system", ["ext4", "xfs"])
+def test_created_arrays_beside_slack_stay_writable_on_a_full_disk(on_small_disk):
+    on_small_disk("""
+        with pyws.open("store", "x") as store:
+            made = []
+            for name in "abcdefghijkl":
+                store.append(name, np.ones(1, "u1"))
+                store.append(name, np.ones(300 * KIB, "u1"))
+                made.append(store.create(name * 2, 1100 * KIB, "u1"))
+            sync_disk()
+            with open("store", "rb", buffering=0) as file:  # read ahead, it comes back in large folios
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                while file.read(MIB):
+                    pass
+            fill_disk()
+            for array in made:
+                array[:] = 1
+            os.unlink("filler")
+            sync_disk()
+        assert all(pyws.open("store")[name * 2].all() for name in "abcdefghijkl")
+    """)
