@@ -3,23 +3,31 @@
 import bisect
 import dataclasses
 
+from pyws._store.alignment import alignment_for
 from pyws._store.blocks import STEP, Advance
 from pyws._store.catalogue import Contents, Read
 from pyws._store.entry import Entry, Run
 from pyws._store.extents import Range, range_of, union
 from pyws._store.format import ALIGNMENT
 from pyws._store.staging import Stager
-from pyws._system.memory import PAGE_SIZE
 
 
-def units_of(versions: list[Contents]) -> list[Range]:
-    """The ranges that must each move as one."""
-    runs = {run for version in versions for entry in version.entries() for run in entry.extents()}
-    return union(map(range_of, runs), joins_neighbours=False)
+def units_of(versions: list[Contents]) -> dict[Range, int]:
+    """The ranges that must each move as one, with the alignment that its arrays need, whatever it has now."""
+    entries = [entry for version in versions for entry in version.entries()]
+    units = union(map(range_of, {run for entry in entries for run in entry.extents()}), joins_neighbours=False)
+    alignments = [ALIGNMENT] * len(units)
+    for entry in entries:
+        if (alignment := alignment_for(entry.nbytes + entry.slack)) > ALIGNMENT:
+            for run in entry.runs:
+                if (index := _index_of(units, run)) is not None:
+                    alignments[index] = max(alignments[index], alignment)
+    return dict(zip(units, alignments, strict=True))
 
 
-def alignment_of(unit: Range) -> int:
-    return ALIGNMENT if unit[0] % PAGE_SIZE else PAGE_SIZE
+def _index_of(units: list[Range], run: Run) -> int | None:
+    index = bisect.bisect(units, (run[0] + 1,)) - 1
+    return index if index >= 0 and run[0] < units[index][1] else None
 
 
 def move(
@@ -33,8 +41,7 @@ def move(
             advance(len(data))
 
     def moved_run(run: Run) -> Run:
-        index = bisect.bisect(units, (run[0] + 1,)) - 1
-        if index < 0 or run[0] >= units[index][1]:
+        if (index := _index_of(units, run)) is None:
             return run
         return targets[units[index]] + run[0] - units[index][0], run[1], born
 

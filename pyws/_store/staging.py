@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128, xxh3_128_digest
 
 from pyws._store import known
+from pyws._store.alignment import alignment_for, outgrows_its_runs
 from pyws._store.blocks import STEP, Appending, digest_at, digests_of, stored_bytes, summed, table_of
 from pyws._store.chunks import ArrayBytes, stored_order
 from pyws._store.dtypes import encode_dtype
@@ -17,7 +18,6 @@ from pyws._store.extents import Space
 from pyws._store.file import File
 from pyws._store.format import ALIGNMENT, BLOCK, corrupt
 from pyws._store.reader import check_origin
-from pyws._system.memory import PAGE_SIZE
 
 Fill = Callable[[int, int], bytes | memoryview]  # an array's new bytes, from start to stop
 _PADDING = bytes(ALIGNMENT)
@@ -27,10 +27,9 @@ class Stager:
     def __init__(self, file: File, space: Space, commit: int, intact: set[known.Identity]) -> None:
         self.file, self.space, self._born, self._intact = file, space, commit, intact
 
-    def allocate(self, length: int, slack: int = 0, *, is_piece: bool = False) -> Run:
-        """The runs of an array with several start on pages, so that they can be mapped side by side."""
-        alignment = PAGE_SIZE if is_piece or length + slack > BLOCK else ALIGNMENT
-        return self.space.take(length + slack, alignment), length, self._born
+    def allocate(self, length: int, slack: int = 0, *, elsewhere: int = 0) -> Run:
+        """`elsewhere` is how many of the array's bytes lie in other runs."""
+        return self.space.take(length + slack, alignment_for(elsewhere + length + slack)), length, self._born
 
     def write_bytes(self, data: bytes) -> Run:
         run = self.space.take(len(data)), len(data), self._born
@@ -86,7 +85,7 @@ class Stager:
         entry = Entry(encode_dtype(name, array.dtype), array.shape, order, array.nbytes, (), 0, UNSUMMED, None)
         source, table = ArrayBytes(array, order), old and table_of(old, self.file.read)
         kept = np.frombuffer(bytearray(block_count(entry.nbytes)), bool)
-        if old and table:
+        if old and table and not outgrows_its_runs(old.nbytes, entry.nbytes):
             is_trusted = known.identity(old) in self._intact
             for start in range(0, min(entry.nbytes, old.nbytes), STEP):
                 digests = digests_of(source.peek(start, min(start + STEP, entry.nbytes)))
@@ -106,7 +105,7 @@ class Stager:
         """Keep the marked blocks of `old` where they are, and write the others into one new extent."""
         spans = _spans(old, kept, entry.nbytes, most_runs)
         size = sum(stop - start for start, stop, run in spans if not run)
-        offset = self.allocate(size, is_piece=len(spans) > 1)[0] if size else 0
+        offset = self.allocate(size, elsewhere=entry.nbytes - size)[0] if size else 0
         runs, digests = [], []
         for start, stop, run in spans:
             runs.append(run or (offset, stop - start, self._born))
@@ -157,9 +156,10 @@ class Stager:
     def with_room(self, entry: Entry, more: int, most_runs: int) -> Entry:
         """The same array, with slack for `more` bytes and as much again as it will then hold."""
         is_pieceable = len(entry.runs) < most_runs and entry.digest != UNSUMMED
-        staying = entry.nbytes - entry.nbytes % BLOCK if is_pieceable else 0
         slack = entry.nbytes + 2 * more
-        run = self.allocate(entry.nbytes - staying, slack, is_piece=staying > 0)
+        is_pieceable &= not outgrows_its_runs(entry.nbytes, entry.nbytes + slack)
+        staying = entry.nbytes - entry.nbytes % BLOCK if is_pieceable else 0
+        run = self.allocate(entry.nbytes - staying, slack, elsewhere=staying)
         self.copy(stored_bytes(entry, self.file.read, staying, entry.nbytes), run[0])
         return entry._replace(runs=(*entry.pieces(0, staying), run), slack=slack)
 

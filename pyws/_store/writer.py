@@ -21,7 +21,7 @@ from pyws._store.commit import Commit, ranges_of, ranges_of_retired, read_commit
 from pyws._store.extents import Range, end_of, total, union, without
 from pyws._store.file import File, RevokedError, read_exactly
 from pyws._store.format import ALIGNMENT, DATA_START, HEADER_SIZE, SLOT_OFFSETS, Slot, is_new, parse_header
-from pyws._store.moving import alignment_of, move, units_of
+from pyws._store.moving import move, units_of
 from pyws._store.transaction import Phase, Transaction
 
 LEAST_WASTE_TO_TIDY = 32 << 10
@@ -115,7 +115,8 @@ class Writer:
         if old and old.versions and not starts_empty:
             stager = transaction.space()[0]
             versions = [each.with_entries(lambda entry: entry._replace(slack=0)) for each in old.versions]
-            targets = {unit: stager.space.take(unit[1] - unit[0], alignment_of(unit)) for unit in units_of(versions)}
+            units = units_of(versions)
+            targets = {unit: stager.space.take(unit[1] - unit[0], alignment) for unit, alignment in units.items()}
             moved = move(versions, targets, functools.partial(read_exactly, source.fd), stager, 1, advance)
             transaction.earlier, transaction.previous, transaction.keep = moved, moved[-1], old.keep
 
@@ -223,19 +224,18 @@ class Writer:
             if end_of(pinned) <= limit < end_of(base.used) and not self._move_below(limit):
                 # Small extents split the holes. With all of them out of the way, the start is one hole.
                 self.transaction.give_space_back()
-                space = self.transaction.space()[0].space
-                self._move(
-                    {unit: space.take_end(unit[1] - unit[0], alignment_of(unit)) for unit in units_of(base.versions)}
-                )
+                space, units = self.transaction.space()[0].space, units_of(base.versions)
+                self._move({unit: space.take_end(unit[1] - unit[0], alignment) for unit, alignment in units.items()})
                 self._move_below(limit)
         finally:
             self.give_space_back()
 
     def _move_below(self, limit: int) -> bool:
         space, targets = self.transaction.space()[0].space, {}
-        for unit in sorted(units_of(self.transaction.base.versions), key=lambda unit: unit[0] - unit[1]):
+        units = units_of(self.transaction.base.versions)
+        for unit in sorted(units, key=lambda unit: unit[0] - unit[1]):
             if unit[1] > limit:
-                if (offset := space.take_hole(unit[1] - unit[0], alignment_of(unit), limit)) is None:
+                if (offset := space.take_hole(unit[1] - unit[0], units[unit], limit)) is None:
                     return False
                 targets[unit] = offset
         self._move(targets, limit)
