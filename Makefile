@@ -5,7 +5,7 @@ CONDA ?= micromamba
 NATIVE := $(shell find pyws -name "*.pyx" -o -name "*.pxd" -o -name "*.h") setup.py pyproject.toml
 
 .PHONY: demo test slow properties fuse-mount lint docs wheel bench bench-all gates gpu gpu-simulated suites suites-slice soak
-.PHONY: sanitize sanitize-threads oldest newest free-threaded darwin-layer compile-for-macos clean
+.PHONY: sanitize sanitize-threads oldest newest free-threaded darwin-layer compile-for-macos aarch64 aarch64-slice clean
 
 demo: .venv/built
 	$(BIN)/python examples/demo.py
@@ -94,6 +94,12 @@ darwin-layer:
 
 compile-for-macos:
 	CONDA=$(CONDA) checks/compile_for_macos.sh $(PYTHON)
+
+aarch64:
+	CONDA=$(CONDA) PYTHON=$(PYTHON) checks/test_on_aarch64.sh
+
+aarch64-slice:
+	CONDA=$(CONDA) PYTHON=$(PYTHON) checks/test_on_aarch64.sh --slice
 
 oldest: build/python-3.11
 	checks/test_elsewhere.sh $(CURDIR)/$</bin/python 'numpy==1.26.*' scipy

@@ -14,13 +14,13 @@ jobs:
           - sanitize sanitize-threads
           - oldest newest free-threaded
           - darwin-layer compile-for-macos
-          - suites-slice
+          - aarch64-slice suites-slice
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with: {python-version: "3.12"}
       - uses: mamba-org/setup-micromamba@v2
-      - run: sudo apt-get update -qq && sudo apt-get install -y -qq bindfs
+      - run: sudo apt-get update -qq && sudo apt-get install -y -qq bindfs qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
       - run: make ${{ matrix.targets }}
   macos:
     runs-on: ${{ matrix.runner }}
