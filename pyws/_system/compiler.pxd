@@ -45,6 +45,7 @@ cdef extern from * nogil:
     #define pyws_load_acquire(variable) __atomic_load_n(variable, __ATOMIC_ACQUIRE)
     #define pyws_store_relaxed(variable, value) __atomic_store_n(variable, value, __ATOMIC_RELAXED)
     #define pyws_store_release(variable, value) __atomic_store_n(variable, value, __ATOMIC_RELEASE)
+    #define pyws_full_fence() __atomic_thread_fence(__ATOMIC_SEQ_CST)
     #define pyws_next(counter) __atomic_add_fetch(counter, 1, __ATOMIC_RELAXED)
     #define pyws_add(counter, amount) __atomic_add_fetch(counter, amount, __ATOMIC_RELAXED)
     """
@@ -83,6 +84,7 @@ cdef extern from * nogil:
     int load_acquire "pyws_load_acquire"(int* variable)
     void store_relaxed "pyws_store_relaxed"(int* variable, int value)
     void store_release "pyws_store_release"(int* variable, int value)
+    void full_fence "pyws_full_fence"()
     void* load_pointer "pyws_load_relaxed"(void** variable)
     void store_pointer "pyws_store_relaxed"(void** variable, void* value)
     int lowest_bit "__builtin_ctzll"(uint64_t word)

@@ -3,7 +3,7 @@
 from libc.signal cimport SIG_DFL, SIGTERM, raise_, signal
 from posix.unistd cimport getpid
 
-from pyws._system.compiler cimport load_relaxed, store_relaxed
+from pyws._system.compiler cimport full_fence, load_relaxed, store_relaxed
 
 cdef int owner = 0, receiver = 0  # process ids
 
@@ -14,9 +14,9 @@ cdef void terminate() noexcept nogil:
 
 
 cdef void on_signal(int number) noexcept nogil:
-    if getpid() == load_relaxed(&owner):
-        store_relaxed(&receiver, getpid())
-    else:  # a forked child, or an owner that has let go
+    store_relaxed(&receiver, getpid())
+    full_fence()  # with the one in `let_through`, at least one of the two sees the other's store
+    if getpid() != load_relaxed(&owner):  # a forked child, or an owner that has let go
         terminate()
 
 
@@ -31,5 +31,6 @@ def is_pending():
 
 def let_through():
     store_relaxed(&owner, 0)
+    full_fence()
     if is_pending():
         terminate()
