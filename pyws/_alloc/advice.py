@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from pyws._config.policies import SpillPolicy
 from pyws._config.sizing import ALIGNMENT
 from pyws._errors import OutOfMemoryError
-from pyws._stats import format_bytes
 from pyws._system.limits import mapping_limit_reached
+from pyws._text import format_bytes
 
 if TYPE_CHECKING:
     from pyws._alloc.pool import Pool

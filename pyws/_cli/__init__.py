@@ -7,7 +7,7 @@ import signal
 import sys
 
 from pyws._errors import WorkspaceError
-from pyws._stats import printable
+from pyws._text import printable
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -11,8 +11,8 @@ import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pyws._stats import format_bytes, text_table
 from pyws._system.limits import MAXRSS_UNIT
+from pyws._text import format_bytes, text_table
 
 _LEAST_DIFFERENCE = 0.03
 _LEAST_BYTES_PER_SECOND = 50e6  # faulting these in takes a few hundredths of the time

@@ -9,13 +9,13 @@ from typing import Any
 
 from tqdm import tqdm
 
-from pyws._stats import format_bytes, printable, text_table
 from pyws._store.checkpoint import versions_in
 from pyws._store.core import listing
 from pyws._store.format import corrupt
 from pyws._store.snapshot import Snapshot
 from pyws._store.values import absolute_path
 from pyws._store.writer import Writer
+from pyws._text import format_bytes, printable, text_table
 
 
 def _progress(snapshot: Snapshot, activity: str) -> "tqdm[Any]":

@@ -10,8 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from pyws._stats import printable
 from pyws._system.ticker import Ticker
+from pyws._text import printable
 from pyws._tracing.page import render
 from pyws._tracing.summary import Process, Report
 from pyws._tracing.trace import summarise, trace

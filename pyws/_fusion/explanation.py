@@ -4,7 +4,7 @@ import linecache
 import os
 from typing import Any
 
-from pyws._stats import printable
+from pyws._text import printable
 
 
 def _place(site: Any) -> str:

@@ -44,10 +44,6 @@ cdef bint reads(Node node, cnp.ndarray array, size_t mark) noexcept:
     return node.mark > mark
 
 
-cdef bint shares_memory(Node first, Node second) noexcept:
-    return overlap(first.array, second.array)
-
-
 cdef double current_cost(Node node, size_t mark) noexcept:
     """Inputs may have been computed since it was recorded."""
     cdef Node source
@@ -255,7 +251,9 @@ cdef class Recording:
         sharing = [owner]
         for owner in sharing:  # it grows to all the arguments that are linked by overlaps
             if owner.is_argument:
-                sharing += [other for other in self.arguments if other not in sharing and shares_memory(other, owner)]
+                for argument in self.arguments:
+                    if argument not in sharing and overlap(argument.array, owner.array):
+                        sharing.append(argument)
         for argument in sharing:
             self.compute(self.readers_of(argument.array))
         for argument in sharing:

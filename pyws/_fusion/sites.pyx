@@ -5,26 +5,12 @@ from cpython.contextvars cimport get_value
 from cpython.object cimport PyObject
 
 from pyws._system.floats cimport FE_DIVBYZERO, FE_INVALID, FE_OVERFLOW, FE_UNDERFLOW
+from pyws._system.frames cimport code_of, globals_of, instruction_of, line_of, running_frame
 
 import warnings
 
 import numpy as np
 from numpy._core import _multiarray_umath
-
-
-cdef extern from "Python.h":
-    """
-    #define pyws_frame() ((PyObject *)PyEval_GetFrame())
-    #define pyws_code(frame) ((PyObject *)PyFrame_GetCode((PyFrameObject *)(frame)))
-    #define pyws_globals(frame) PyFrame_GetGlobals((PyFrameObject *)(frame))
-    #define pyws_instruction(frame) PyFrame_GetLasti((PyFrameObject *)(frame))
-    #define pyws_line(code, instruction) PyCode_Addr2Line((PyCodeObject *)(code), instruction)
-    """
-    PyObject* running_frame "pyws_frame"()
-    object code_of "pyws_code"(PyObject* frame)
-    object globals_of "pyws_globals"(PyObject* frame)
-    int instruction_of "pyws_instruction"(PyObject* frame)
-    int line_of "pyws_line"(object code, int instruction)
 
 ERRORS = {
     "divide": (FE_DIVBYZERO, "divide by zero"),

@@ -19,7 +19,6 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from pyws._errors import NoRoomError, StoreUnusableError
-from pyws._stats import format_bytes, html_table
 from pyws._store import background
 from pyws._store.attrs import json_value
 from pyws._store.entry import Entry, checked_dtype
@@ -30,6 +29,7 @@ from pyws._store.snapshot import Snapshot
 from pyws._store.transaction import Transaction
 from pyws._store.values import CheckedMapping, absolute_path, check_dtype, check_name, storable_array
 from pyws._store.writer import Writer
+from pyws._text import format_bytes, html_table
 
 _FLAGS = {"a": os.O_CREAT, "w": os.O_CREAT, "x": os.O_CREAT | os.O_EXCL}
 

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from pyws._errors import StoreCorruptError
 from pyws._scopes.views import real
-from pyws._stats import printable
 from pyws._store import state_objects
 from pyws._store.attrs import DEEPEST_NESTING, are_plain
 from pyws._store.catalogue import decode_json, encode_json
 from pyws._store.dtypes import decode_dtype, encode_dtype
 from pyws._store.format import corrupt
 from pyws._store.reader import check_origin
+from pyws._text import printable
 
 TREE = "state"
 SMALLEST_PART = 4096  # shorter bytes stay in the tree, or in the pickle

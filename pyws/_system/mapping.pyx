@@ -20,17 +20,13 @@ from posix.unistd cimport close
 
 from pyws._system cimport layer, memory
 from pyws._system.compiler cimport add_atomically, round_down
+from pyws._system.memory cimport system_error
 
-import os
 
 cdef enum:
     MOST_PIECES = 16384  # in the process: a quarter of the mappings that Linux allows by default
 
 cdef size_t pieces_mapped = 0
-
-
-cdef object system_error(int number):
-    return OSError(number, os.strerror(number))
 
 
 @cython.final

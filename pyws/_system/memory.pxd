@@ -6,6 +6,8 @@ cdef size_t PAGE
 cdef size_t FOLIO  # the most that the page cache holds as one
 cdef size_t RAM
 
+cdef object system_error(int number)
+
 # Functions that return an int return 0 or an errno.
 cdef size_t open_address_space() noexcept nogil
 cdef int map_memory(size_t* address, bint exactly_there, size_t size, int fd, size_t offset) noexcept nogil

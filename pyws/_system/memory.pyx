@@ -240,7 +240,7 @@ def append_zeros(int fd, size_t offset, size_t size):
 
 
 def fill_holes(int fd, size_t offset, size_t size):
-    """Where the file system can. Unlike posix_fallocate, it never falls back on writing, which could undo a write."""
+    """Where the file system can. It never falls back on writing zeros, which could undo a write."""
     cdef int error
     with nogil:
         error = reserve(fd, offset, size)

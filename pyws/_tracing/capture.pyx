@@ -12,23 +12,12 @@ from pyws._alloc.pool cimport Pool
 from pyws._scopes cimport listener as hooks
 from pyws._scopes.stack cimport Scope, skip_abandoned, top
 from pyws._system.compiler cimport next_number
+from pyws._system.frames cimport code_of, instruction_of, new_caller_reference, new_frame_reference
 from pyws._system.layer cimport CHEAP_CLOCK
 from pyws._system.table cimport Table, table_get, table_make_room, table_pop, table_put
 
 from pyws._tracing.stacks import trimmed, up_to_blamed
 
-
-cdef extern from "Python.h":
-    """
-    #define pyws_frame() ((PyObject *)PyThreadState_GetFrame(PyThreadState_Get()))
-    #define pyws_caller(frame) ((PyObject *)PyFrame_GetBack((PyFrameObject *)(frame)))
-    #define pyws_code(frame) ((PyObject *)PyFrame_GetCode((PyFrameObject *)(frame)))
-    #define pyws_instruction(frame) PyFrame_GetLasti((PyFrameObject *)(frame))
-    """
-    PyObject* new_frame_reference "pyws_frame"()
-    PyObject* new_caller_reference "pyws_caller"(PyObject* frame)
-    object code_of "pyws_code"(PyObject* frame)
-    int instruction_of "pyws_instruction"(PyObject* frame)
 
 cdef enum:
     MOMENTS = 1024

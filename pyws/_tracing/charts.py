@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
 
-from pyws._stats import format_bytes, printable
+from pyws._text import format_bytes, printable
 from pyws._tracing.stacks import NOWHERE, Frame, package_of
 from pyws._tracing.summary import Process, Site, short_name
 

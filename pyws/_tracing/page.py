@@ -5,7 +5,7 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from pyws._stats import format_bytes
+from pyws._text import format_bytes
 from pyws._tracing.charts import arrays_chart, flame_graph, resident_chart, text
 from pyws._tracing.summary import MEASURES, Process, Report, Site
 

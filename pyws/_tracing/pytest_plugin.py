@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def _enforce(recording: Trace, measure: str, limit: int, complaint: str) -> None:
-    from pyws._stats import format_bytes
+    from pyws._text import format_bytes
     from pyws._tracing.stacks import is_importing
     from pyws._tracing.summary import Report
     from pyws._tracing.trace import summarise

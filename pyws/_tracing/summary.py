@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from pyws._config.configuration import WorkspaceConfiguration
 from pyws._config.policies import SpillPolicy
-from pyws._stats import format_bytes, text_table
+from pyws._text import format_bytes, text_table
 from pyws._tracing.residency import Sample
 from pyws._tracing.stacks import Frame, Stack, is_plain_numpy, up_to_blamed
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from pyws._config.configuration import WorkspaceConfiguration
-from pyws._stats import WorkspaceStats, format_bytes, format_stats, html_table
+from pyws._stats import WorkspaceStats, format_stats
+from pyws._text import format_bytes, html_table
 
 _MOST_ARRAYS = 100
 

@@ -8,7 +8,8 @@ from pyws._errors import ConfigurationError, ScopeError
 from pyws._scopes import registry
 from pyws._scopes.registry import DEFAULT_ID
 from pyws._scopes.scope import ScopeOut, activate, pool_behind
-from pyws._stats import format_stats, text_table
+from pyws._stats import format_stats
+from pyws._text import text_table
 from pyws._workspace.arrays import current
 from pyws._workspace.lookup import find_or_make, register, workspace
 from pyws._workspace.workspace import Workspace, check_id, new_id
