@@ -17,6 +17,7 @@ UNFIT_FOR_EMULATION = {
     "qemu 7.2 may abort when the child of a process that has had threads starts one": [
         "test_after_a_fork_neither_process_sees_the_others_writes",
         "test_a_fork_sees_no_clock_and_both_processes_start_their_own",
+        "test_fork_works_while_other_threads_allocate",
         "test_the_workers_stop_for_a_fork_and_start_again",
     ],
 }
