@@ -1,4 +1,5 @@
 import gc
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -16,6 +17,10 @@ settings.register_profile(
 )
 settings.register_profile("long", settings.get_profile("pyws"), derandomize=False, max_examples=3000)
 settings.load_profile("long" if FIRST_SEED else "pyws")
+
+
+# A shell's background job starts with Ctrl-C ignored, and the tests that send it would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():

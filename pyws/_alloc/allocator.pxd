@@ -17,6 +17,9 @@ cdef enum DebugMode:
 
 cdef DebugMode debug_mode
 
+cdef enum:
+    SMALLEST_LARGE = 64 << 10
+
 # A cache in front of a heap, which serves tiny and small blocks without the heap's lock. Pools share caches, so a
 # dead pool's survivor costs only its slot. With a GIL a heap has one; without, enough that threads seldom meet.
 cdef struct Cache:

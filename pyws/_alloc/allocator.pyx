@@ -35,7 +35,6 @@ cdef extern from "Python.h" nogil:
     void PyEval_RestoreThread(void* thread)
 
 cdef enum:
-    SMALLEST_LARGE = 64 << 10
     SMALLEST_LAZY = 128 << 10
     CLEAR_WITHOUT_GIL_FROM = 1 << 20
     REPORTED_SPILL = 1 << 20

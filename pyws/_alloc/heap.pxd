@@ -62,6 +62,7 @@ cdef Block* heap_take(HeapState* heap, Request* request) noexcept nogil
 cdef void heap_give(HeapState* heap, Block* block, bint purge) noexcept nogil
 cdef bint heap_resize(HeapState* heap, Block* block, size_t size, size_t expected) noexcept nogil
 cdef void heap_move_out(HeapState* heap, Block* block, char* target, size_t size) noexcept nogil
+cdef void heap_shed_idle(HeapState* heap) noexcept nogil
 cdef Segment* heap_take_returned(HeapState* heap) noexcept nogil
 cdef void heap_trim(HeapState* heap) noexcept nogil
 cdef size_t heap_idle_bytes(HeapState* heap) noexcept nogil

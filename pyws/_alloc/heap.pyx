@@ -63,7 +63,8 @@ cdef enum:
     CLOCKED_FROM = 1 << 20  # fewer idle bytes than this are not worth a thread
     REUSES_TO_PROMOTE = 8  # moving a page costs about as much as using it a few times
     MOVED_AT_ONCE = 8 << 20
-    SHARED_SEGMENT = 2 << 20
+    SHARED_SEGMENT = 2 << 20  # for small blocks
+    MOST_SPLIT = 4  # a large block may pin a segment of so many times its size
 
 new_mutex(&heaps_mutex)
 
@@ -128,7 +129,7 @@ cdef void unmap_tails(HeapState* heap) noexcept nogil:
     cdef Region* region = heap.pages.regions
     cdef Region* following
     heap.has_purged = False
-    while region:
+    while region and not (region.segment and region.backed_bytes):
         following = region.next
         zone_unmap_tail(region)
         region = following
@@ -157,6 +158,13 @@ cdef void heap_trim(HeapState* heap) noexcept nogil:
     memset(&heap.retention, 0, sizeof(Retention))
     spin_unlock(&heap.lock)
     clock.stop_unless(is_any_idle)
+
+
+cdef void heap_shed_idle(HeapState* heap) noexcept nogil:
+    """Give back the idle pages, and remember what reuse has earned."""
+    spin_lock(&heap.lock)
+    shed(heap, <size_t>-1, IDLE_PAGES)
+    spin_unlock(&heap.lock)
 
 
 cdef Segment* heap_take_returned(HeapState* heap) noexcept nogil:
@@ -253,25 +261,40 @@ cdef inline Block* take_large(HeapState* heap, Request* request) noexcept nogil:
     return zone_take(zone, size, 0, placing, &request.dirty)
 
 
+cdef bint avoids_pinning(HeapState* heap, Zone* zone, size_t size) noexcept nogil:
+    """Whether the best hole lies in too large a segment. If that is idle it goes back, for its allocator to split."""
+    cdef Block* hole = arena_find(&zone.arena, size, 0)
+    cdef Region* region = <Region*>hole.owner if hole else NULL
+    if not region or region.size <= MOST_SPLIT * size:
+        return False
+    if region.idle_bytes:
+        pages_purge(&heap.pages, region, region.address, region.address + region.size)
+    return True
+
+
 cdef Block* take_from_segments(HeapState* heap, Request* request) noexcept nogil:
+    """All of a segment is real memory, and a survivor pins it. So only small blocks and a ring share a new one."""
     cdef Zone* zone = &heap.zones[<int>request.kind]
     cdef size_t size = request.size, lowest = 0
-    cdef size_t missing = excess(request.ring_length, zone.mapped) if heap.is_ring else 0
     cdef Block* block = NULL if request.segment else recent_take(&heap.recent, size)
     if block:
         request.kind = <Kind>block.kind
         return block
     coalesce(heap)
-    if heap.is_ring and (missing >= size or arena_find(&zone.arena, size, heap.ring_cursor)):
-        lowest = heap.ring_cursor
+    cdef size_t room = min(zone.mapped, <size_t>SHARED_SEGMENT) * (request.kind == SMALL)
+    if heap.is_ring:
+        room = excess(request.ring_length, zone.mapped)
+        if room >= size or arena_find(&zone.arena, size, heap.ring_cursor):
+            lowest = heap.ring_cursor
+    request.wanted = max(size, room) // size * size
     if request.segment:
         block = zone_take_from(zone, request.segment, size, &request.dirty)
+    elif request.kind == LARGE and not heap.is_ring and avoids_pinning(heap, zone, size):
+        heap.pages.error = EAGAIN
     else:
         block = zone_take(zone, size, lowest, NOWHERE, &request.dirty)
     if block:
         heap.ring_cursor = block.address + size
-    else:  # all of a segment is real memory, so it is only as large as keeps their number low
-        request.wanted = max(size, missing, min(zone.mapped, <size_t>SHARED_SEGMENT), zone.mapped // 32) // size * size
     return block
 
 

@@ -4,7 +4,8 @@ from pyws._alloc.backing cimport Access, Backing, Extent, Segment
 
 
 cdef struct Region:  # contiguous in the address space, and in the backing
-    Region* next  # at a lower offset
+    Region* next  # at a lower offset; of segments, one whose state has changed less recently
+    Region** link  # what points to it
     size_t address
     size_t offset
     size_t size

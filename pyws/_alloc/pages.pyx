@@ -23,7 +23,7 @@ cdef size_t PAGE = memory.PAGE
 cdef int PAGE_BITS = lowest_bit(PAGE)
 
 cdef enum:
-    SIZE_CLASS_SHIFT = 54
+    SIZE_CLASS_SHIFT = 56  # above any pointer
 
 
 cdef inline size_t page_at(Region* region, size_t address) noexcept nogil:
@@ -96,15 +96,15 @@ cdef Region** link_at(Pages* pages, size_t offset) noexcept nogil:
     return link
 
 
-cdef size_t lowest_gap(Pages* pages, size_t size, size_t floor) noexcept nogil:
+cdef size_t lowest_gap(Pages* pages, size_t size) noexcept nogil:
     # The page cache uses a huge page only where the address and the offset are both aligned to it.
     # Disk space goes back by whole folios, so a region that can fill one starts on one.
     cdef size_t alignment = memory.FOLIO if size >= memory.FOLIO else PAGE
     cdef size_t above = <size_t>-1, start, found = 0
     cdef Region* region = pages.regions
     while True:
-        start = region.offset + max(region.size, region.span) if region else 0
-        start = round_up(max(start, floor), alignment)
+        start = region.offset + max(region.size, region.span) if region else pages.backing.first_offset
+        start = round_up(start, alignment)
         if start + size <= above:
             found = start
         if not region:
@@ -112,11 +112,25 @@ cdef size_t lowest_gap(Pages* pages, size_t size, size_t floor) noexcept nogil:
         above, region = region.offset, region.next
 
 
-cdef Region* insert(Pages* pages, Region* region) noexcept nogil:
-    cdef Region** link = link_at(pages, region.offset)
-    region.next = link[0]
+cdef Region* insert(Region** link, Region* region) noexcept nogil:
+    region.next, region.link = link[0], link
+    if region.next:
+        region.next.link = &region.next
     link[0] = region
     return region
+
+
+cdef void remove(Region* region) noexcept nogil:
+    region.link[0] = region.next
+    if region.next:
+        region.next.link = region.link
+
+
+cdef inline void bring_forward(Pages* pages, Region* region) noexcept nogil:
+    """There may be a segment for each array, so the idle and the purged ones must be found without passing the rest."""
+    if region.segment:
+        remove(region)
+        insert(&pages.regions, region)
 
 
 cdef Region* pages_map(Pages* pages, size_t size, Access access, bint will_double) noexcept nogil:
@@ -126,12 +140,11 @@ cdef Region* pages_map(Pages* pages, size_t size, Access access, bint will_doubl
         return NULL
     region.address, region.access = memory.open_address_space(), access
     region.page, region.span = PAGE, 2 * size * will_double
-    if pages.backing.has_offsets:
-        region.offset = lowest_gap(pages, max(size, region.span), pages.backing.first_offset)
+    region.offset = lowest_gap(pages, max(size, region.span)) if pages.backing.has_offsets else 0
     if not map_more(pages, region, size):
         free_region(region)
         return NULL
-    return insert(pages, region)
+    return insert(link_at(pages, region.offset), region)
 
 
 cdef Region* pages_adopt(Pages* pages, Segment* segment) noexcept nogil:
@@ -144,10 +157,10 @@ cdef Region* pages_adopt(Pages* pages, Segment* segment) noexcept nogil:
         return NULL
     cdef int magnitude = 63 - leading_zeros(segment.size)
     cdef size_t size_class = 4 * magnitude + (segment.size >> (magnitude - 2))
-    region.address = region.offset = lowest_gap(pages, segment.size, size_class << SIZE_CLASS_SHIFT)
+    region.address = region.offset = size_class << SIZE_CLASS_SHIFT | segment.pointer
     region.size = region.page = segment.size
     region.segment = segment
-    return insert(pages, region)
+    return insert(&pages.regions, region)
 
 
 cdef bint pages_extend(Pages* pages, Region* region, size_t size) noexcept nogil:
@@ -168,7 +181,7 @@ cdef void pages_shorten(Pages* pages, Region* region, size_t size) noexcept nogi
         permit(region.address + region.size, size)
         memory.unmap(region.address + region.size, size)
     if not region.size:
-        link_at(pages, region.offset)[0] = region.next
+        remove(region)
         free_region(region)
 
 
@@ -285,6 +298,7 @@ cdef void pages_release(Pages* pages, Region* region, Span freed, Span hole) noe
         changed = region.page * fill(region.idle, first, page, True)
         region.idle_bytes += changed
         pages.idle_bytes += changed
+        bring_forward(pages, region)
 
 
 cdef bint pages_purge(Pages* pages, Region* region, size_t start, size_t stop) noexcept nogil:
@@ -303,6 +317,7 @@ cdef bint pages_purge(Pages* pages, Region* region, size_t start, size_t stop) n
     removed = region.page * fill(region.backed, first, last, False)
     region.backed_bytes -= removed
     pages.backed_bytes -= removed
+    bring_forward(pages, region)
     return True
 
 
@@ -334,10 +349,12 @@ cdef size_t pages_shed(Pages* pages, size_t amount, Shedding which) noexcept nog
     """Purge about `amount` bytes of idle pages, sparing those that first fit reaches first. Return how many went."""
     cdef size_t before = pages.backed_bytes
     cdef Region* region = pages.regions
-    while region and before - pages.backed_bytes < amount:
+    cdef Region* following
+    while region and pages.idle_bytes > 0 and before - pages.backed_bytes < amount:
+        following = region.next
         if region.idle_bytes:
             shed_region(pages, region, amount - (before - pages.backed_bytes), which)
-        region = region.next
+        region = following
     return before - pages.backed_bytes
 
 
@@ -379,7 +396,8 @@ cdef bint pages_are_sound(Pages* pages) noexcept nogil:
         if (
             region.backed_bytes != bits_count(region.backed, 0, page_count(region)) * region.page
             or region.idle_bytes != bits_count(region.idle, 0, page_count(region)) * region.page
-            or (region.next and region.next.offset + region.next.size > region.offset)
+            or region.link[0] != region
+            or (region.next and not region.segment and region.next.offset + region.next.size > region.offset)
         ):
             return False
         backed, idle, region = backed + region.backed_bytes, idle + region.idle_bytes, region.next

@@ -23,11 +23,15 @@ cdef class Lease:
 @cython.no_gc
 cdef class SegmentHeap:
     cdef HeapState state
-    cdef object source
+    cdef readonly object source
+    cdef object companion
+    cdef bint keeps_nothing, is_resting
     cdef public bint is_forgotten  # by its keeper, so whoever remembers it must ask again
     cdef size_t taken_when_asked
 
     cpdef Lease lend(self, Pool pool, size_t size)
     cdef int fetch(self, Request* request) except -1
     cdef Lease spill(self, Lease lease, size_t size)
-    cpdef void free_returned(self) noexcept
+    cdef void free_returned(self) noexcept
+    cpdef void trim(self) noexcept
+    cpdef void rest(self) noexcept

@@ -10,7 +10,7 @@ from libc.errno cimport EAGAIN
 from libc.stdlib cimport free, malloc
 
 from pyws._alloc cimport allocator
-from pyws._alloc.allocator cimport SPILL_EVERYTHING, PoolState, refuse, take_from_heap
+from pyws._alloc.allocator cimport SMALLEST_LARGE, SPILL_EVERYTHING, PoolState, refuse, take_from_heap
 from pyws._alloc.backing cimport Segment, segment_backing
 from pyws._alloc.budget cimport budget_admits, budget_spill, budget_stretch
 from pyws._alloc.heap cimport (
@@ -21,15 +21,11 @@ from pyws._alloc.heap cimport (
     heap_idle_bytes,
     heap_is_sound,
     heap_open,
+    heap_shed_idle,
     heap_take_returned,
-    heap_trim,
 )
 from pyws._alloc.pages cimport Region
 from pyws._system.compiler cimport acquire, load_pointer, release, unlikely
-
-
-cdef enum:
-    SMALLEST_LARGE = 1 << 20  # a survivor pins its whole segment, so more sizes are kept apart than in RAM
 
 
 cdef void free_segments(Segment* segment) noexcept:
@@ -54,7 +50,7 @@ cdef class Lease:
         acquire(&pool.cache.lock)
         if self.block:
             pool.budget.live -= self.size
-            heap_give(&self.heap.state, self.block, pool.purges)
+            heap_give(&self.heap.state, self.block, pool.purges or self.heap.is_resting or self.heap.keeps_nothing)
         else:
             pool.budget.spilled_live -= self.size
         release(&pool.cache.lock)
@@ -69,10 +65,13 @@ cdef class Lease:
 @cython.final
 @cython.no_gc
 cdef class SegmentHeap:
-    """`source(size)` gives an object that owns the bytes at its `ptr`, or raises MemoryError."""
+    """`source(size)` gives an object that owns the bytes at its `ptr`. The heap keeps `companion` alive for them.
 
-    def __cinit__(self, source, bint is_ring):
-        self.source = source
+    With `keeps_nothing`, each block is a segment, and goes back as it dies.
+    """
+
+    def __cinit__(self, source, *, bint is_ring=False, bint keeps_nothing=False, companion=None):
+        self.source, self.keeps_nothing, self.companion = source, keeps_nothing, companion
         heap_open(&self.state, segment_backing(), is_ring)
 
     def __dealloc__(self):
@@ -86,9 +85,9 @@ cdef class SegmentHeap:
         cdef PoolState* state = &pool.state
         cdef bint may_enter = allocator.debug_mode != SPILL_EVERYTHING, is_admitted
         cdef Request request
-        request.kind = LARGE if size >= SMALLEST_LARGE or self.state.is_ring else SMALL
+        request.kind = LARGE if size >= SMALLEST_LARGE or self.state.is_ring or self.keeps_nothing else SMALL
         request.size, request.pattern, request.segment = size, 0, NULL
-        lease.pool, lease.heap = pool, self
+        lease.pool, lease.heap, self.is_resting = pool, self, False
         while True:
             acquire(&state.cache.lock)
             is_admitted = may_enter and budget_admits(&state.budget, size)
@@ -106,6 +105,7 @@ cdef class SegmentHeap:
                 return None if may_enter and state.budget.fails else self.spill(lease, size)
             if request.error != EAGAIN:
                 raise MemoryError
+            self.free_returned()
             self.fetch(&request)
         cdef Region* region = <Region*>lease.block.owner
         lease.pointer, lease.size = region.segment.pointer + lease.block.address - region.address, size
@@ -116,7 +116,7 @@ cdef class SegmentHeap:
         cdef size_t size = request.wanted
         try:
             owner = self.source(size)
-        except MemoryError:
+        except Exception:  # each allocator refuses in its own way
             if size == request.size:
                 raise
             size = request.size
@@ -138,14 +138,19 @@ cdef class SegmentHeap:
         release(&lease.pool.state.cache.lock)
         return lease
 
-    cpdef void free_returned(self) noexcept:
+    cdef void free_returned(self) noexcept:
         """The clock cannot, as it never takes the GIL."""
         if unlikely(load_pointer(<void**>&self.state.pages.returned) != NULL):
             free_segments(heap_take_returned(&self.state))
 
-    def trim(self):
-        heap_trim(&self.state)
+    cpdef void trim(self) noexcept:
+        heap_shed_idle(&self.state)
         self.free_returned()
+
+    cpdef void rest(self) noexcept:
+        """Hold no idle segment until the next request."""
+        self.is_resting = True
+        self.trim()
 
     def was_used(self):
         """Whether it has handed out a block since the last call."""

@@ -154,7 +154,7 @@ class AffinityManager:
         if not device.is_gpu:
             origin.download(source, target)
         elif (origin is device or self._peer_access_allowed) and device.can_reach(origin):
-            device.copy_from_peer(origin, source, target)
+            device.copy_from_peer(source, target)
         else:
             staged = np.empty(source.shape, source.dtype)
             origin.download(source, staged)

@@ -36,32 +36,15 @@ class CudaDevice(Device):
         super().__init__(id, f"cuda:{ordinal}")
         self.ordinal, self.cupy, self._empty_pinned = ordinal, cupy, cupyx.empty_pinned
 
-    def switch_here(self) -> int:
-        """Make this GPU the thread's, and return the one before."""
-        before: int = self.cupy.cuda.runtime.getDevice()
-        if before != self.ordinal:
-            self.activate()
-        return before
-
-    def switch_back(self, ordinal: int) -> None:
-        """Not to a GPU that the process has never used: that would make a context there, of hundreds of MB."""
-        runtime = self.cupy.cuda.runtime
-        if runtime.getDevice() != ordinal and has_context(ordinal):
-            runtime.setDevice(ordinal)
-
-    @contextlib.contextmanager
-    def current(self) -> Iterator[None]:
-        before = self.switch_here()
-        try:
-            yield
-        finally:
-            self.switch_back(before)
+    def current(self) -> Any:
+        """A context manager. CuPy's keep state, so one cannot serve two threads."""
+        return self.cupy.cuda.Device(self.ordinal)
 
     def _wait(self) -> None:
         self.cupy.cuda.get_current_stream().synchronize()
 
     def activate(self) -> None:
-        self.cupy.cuda.runtime.setDevice(self.ordinal)
+        self.current().use()
 
     def holds(self, array: Any) -> bool:
         return isinstance(array, self.cupy.ndarray) and bool(array.device.id == self.ordinal)
@@ -103,8 +86,8 @@ class CudaDevice(Device):
             return False
         return other is self or bool(self.cupy.cuda.runtime.deviceCanAccessPeer(self.ordinal, other.ordinal))
 
-    def copy_from_peer(self, origin: Any, source: Any, target: Any) -> None:
-        with origin.current():
+    def copy_from_peer(self, source: Any, target: Any) -> None:
+        with self.cupy.cuda.Device(source.device.id):
             source = self.cupy.ascontiguousarray(source)
             self._wait()
         with self.current():

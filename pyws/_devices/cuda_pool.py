@@ -2,7 +2,6 @@
 
 import functools
 import re
-from collections.abc import Callable
 from typing import Any
 
 from pyws._alloc.advice import describe_refusal
@@ -10,10 +9,9 @@ from pyws._alloc.pool import Pool
 from pyws._config import sizing
 from pyws._config.configuration import WorkspaceConfiguration
 from pyws._config.policies import SpillPolicy
-from pyws._devices import cuda_heaps
 from pyws._devices.cuda import CudaDevice
-from pyws._devices.cuda_heaps import StreamHeaps
-from pyws._devices.cuda_scope import thread
+from pyws._devices.cuda_heaps import StreamHeaps, trim_all
+from pyws._devices.cuda_scope import GpuScope
 from pyws._errors import DeviceError, OutOfMemoryError
 
 _shared_heaps = functools.cache(StreamHeaps)
@@ -40,23 +38,21 @@ class CudaPool:
             )
         self.device = device
         self.heaps = StreamHeaps(device, True) if sizing.is_ring(config) else _shared_heaps(device, False)
+        # Compiled all the way, so that no interrupt can come between opening a scope and noting that it is open.
+        self.serve_this_thread = functools.partial(GpuScope, device.cupy.cuda, device.ordinal)
         self._error = _error_class(device.cupy.cuda.memory.OutOfMemoryError)
 
     @property
     def idle_bytes(self) -> int:
         return self.heaps.idle_bytes
 
-    def serve_this_thread(self) -> Callable[[], None]:
-        """For the length of a scope. The result ends it."""
-        return thread.scopes.enter(self.device)
-
     def trim(self) -> None:
-        cuda_heaps.trim(self.device)
+        trim_all()
 
     def over_budget(self, pool: Pool) -> Any:
         return self._error(describe_refusal(pool, MemoryError()))
 
-    def out_of_memory(self, pool: Pool, size: int, cause: MemoryError) -> Any:
+    def out_of_memory(self, pool: Pool, size: int, cause: Exception) -> Any:
         return self._error(
             f"pyws: workspace {pool.id!r} could not allocate {size} bytes on {self.device.name} with "
             f"{pool.accounts()['live']} bytes live: CuPy's allocator refused ({cause}). Free some arrays."

@@ -37,5 +37,5 @@ class Device(ABC):
         """Whether `copy_from_peer` works with arrays on the other device."""
         return False
 
-    def copy_from_peer(self, origin: "Device", source: Any, target: Any) -> None:
+    def copy_from_peer(self, source: Any, target: Any) -> None:
         raise NotImplementedError

@@ -40,10 +40,9 @@ def is_attached(a: object) -> bool:
 
 def detach(a: Array) -> Array:
     """A copy on the ordinary heap, or `a` itself if it is in no arena and no file."""
-    pool = pool_holding(a)
-    if pool is None and not is_file_backed(a):
+    if not (is_attached(a) or is_file_backed(a)):
         return a
-    with scope_out(), pool.gpu.device.current() if pool and is_on_gpu(a) else contextlib.nullcontext():
+    with scope_out(), cast(Any, a).device if is_on_gpu(a) else contextlib.nullcontext():
         if isinstance(a, memoryview | mmap.mmap):
             return cast(Array, np.array(a).data)
         return cast(Array, cast(Any, a).copy(order="K") if hasattr(a, "flags") else cast(Any, a).copy())

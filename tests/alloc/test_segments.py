@@ -13,25 +13,25 @@ from tests.support import FIRST_SEED, GIB, KIB, MIB
 
 
 class Source:
-    """Segments lie far apart, and aligned only as RMM's are."""
+    """Segments lie far apart and in falling order, and are aligned only as RMM's are."""
 
-    def __init__(self, limit=1 << 50):
-        self.segments, self.limit, self.numbers, self.calls, self.peak = {}, limit, itertools.count(1), 0, 0
+    def __init__(self, limit=None):
+        self.segments, self.limit, self.numbers, self.calls = {}, limit, itertools.count(1 << 20, -1), 0
 
     @property
     def held(self):
         return sum(self.segments.copy().values())
 
     def __call__(self, size):
-        if self.held + size > self.limit:
+        if self.limit and self.held + size > self.limit:
             raise MemoryError
-        segment = Segment((next(self.numbers) << 40) + 256, self.segments)
+        segment = Segment((next(self.numbers) << 33) + 256, self.segments)
         self.segments[segment.ptr] = size
-        self.calls, self.peak = self.calls + 1, max(self.peak, self.held)
+        self.calls += 1
         return segment
 
     def holds(self, pointer, size):
-        start = (pointer >> 40 << 40) + 256
+        start = (pointer >> 33 << 33) + 256
         return pointer + size <= start + self.segments.get(start, 0)
 
 
@@ -47,7 +47,7 @@ class Segment:
 def test_blocks_lie_in_held_segments_and_never_overlap(seed):
     rng, source, is_ring = random.Random(seed), Source(), seed % 3 == 0
     ring = {"policy_reset": "ENDOFBUFFER_REACHED", "initial_size": 8 * MIB} if is_ring else {}
-    ws, heap, live, pointers = pyws.Workspace(**ring), SegmentHeap(source, is_ring), {}, []
+    ws, heap, live, pointers = pyws.Workspace(**ring), SegmentHeap(source, is_ring=is_ring), {}, []
     for _ in range(3000):
         if pointers and rng.random() < len(pointers) / 100:
             del live[pointers.pop(rng.randrange(len(pointers)))]
@@ -74,25 +74,44 @@ def test_blocks_lie_in_held_segments_and_never_overlap(seed):
 @pytest.mark.parametrize("survivor", [512, 100 * KIB, 2 * MIB])
 def test_survivors_do_not_each_pin_a_large_segment(survivor):
     source, ws, kept = Source(), pyws.Workspace(), []
-    heap = SegmentHeap(source, False)
+    heap = SegmentHeap(source)
     for _ in range(200):
         heap.lend(ws._pool, GIB)
         kept.append(heap.lend(ws._pool, survivor))
-    assert source.peak <= 2 * GIB + 200 * survivor
+        assert source.held <= GIB + 2 * len(kept) * survivor
 
 
-@pytest.mark.parametrize("size", [512, 700 * KIB, 3 * MIB])
-def test_many_blocks_take_few_segments_and_little_more_than_their_bytes(size):
+def test_small_blocks_share_segments():
     source, ws = Source(), pyws.Workspace()
-    heap = SegmentHeap(source, False)
-    kept = [heap.lend(ws._pool, size) for _ in range(20_000)]
-    assert source.calls < 400
-    assert source.held <= 1.04 * len(kept) * size + 2 * MIB
+    heap = SegmentHeap(source)
+    kept = [heap.lend(ws._pool, 1536) for _ in range(20_000)]
+    assert source.calls < 40
+    assert source.held <= len(kept) * 1536 + 2 * MIB
+
+
+@pytest.mark.parametrize("size", [256 * KIB, 4 * MIB])
+def test_large_survivors_pin_only_their_own_bytes(size):
+    source, ws = Source(), pyws.Workspace()
+    heap = SegmentHeap(source)
+    kept = [heap.lend(ws._pool, size) for _ in range(900)][::10]
+    heap.rest()
+    assert source.held == 90 * size
+    del kept[1:]
+    assert source.held == size
+
+
+def test_a_heap_that_keeps_nothing_frees_each_block_as_it_dies():
+    source, ws = Source(), pyws.Workspace()
+    heap = SegmentHeap(source, keeps_nothing=True)
+    kept = [heap.lend(ws._pool, 512) for _ in range(50)]
+    while kept:
+        assert len(source.segments) == len(kept)
+        kept.pop(len(kept) // 2)
 
 
 def test_a_refusal_leaves_no_mark():
     source, ws = Source(limit=MIB), pyws.Workspace()
-    heap = SegmentHeap(source, False)
+    heap = SegmentHeap(source)
     with pytest.raises(MemoryError):
         heap.lend(ws._pool, 2 * MIB)
     assert (ws.stats.capacity, ws.stats.allocations, source.held) == (0, 0, 0)
@@ -100,7 +119,7 @@ def test_a_refusal_leaves_no_mark():
 
 def test_threads_share_a_heap_within_one_budget():
     source, ws = Source(), pyws.Workspace(max_size=8 * MIB, policy_spill="FAIL")
-    heap, owners, clashes = SegmentHeap(source, False), {}, []
+    heap, owners, clashes = SegmentHeap(source), {}, []
 
     def work(seed):
         rng = random.Random(seed)

@@ -31,8 +31,8 @@ def cupy():
     if not _affinity.gpus():
         pytest.skip("needs CuPy and a GPU: see `make gpu` and `make gpu-simulated`")
     yield sys.modules["cupy"]
+    cuda_heaps.trim_all()
     for gpu in _affinity.gpus():
-        cuda_heaps.trim(gpu)
         with gpu.current():
             gpu.cupy.get_default_memory_pool().free_all_blocks()
     _affinity.gpus()[0].activate()

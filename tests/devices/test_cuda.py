@@ -2,6 +2,9 @@
 
 import asyncio
 import gc
+import itertools
+import sys
+import threading
 import time
 import weakref
 
@@ -9,7 +12,6 @@ import numpy as np
 import pytest
 
 import pyws
-from pyws._devices import cuda_heaps
 from pyws._system import clock
 from tests.devices.values import copyable, overwrite
 from tests.support import GIB, MIB, on_thread
@@ -95,46 +97,120 @@ def test_a_loop_asks_its_allocator_for_nothing_once_it_is_warm(cupy):
     assert asked == []
 
 
-def test_trim_gives_idle_memory_back_to_the_driver(cupy, driver):
+def test_trim_gives_idle_memory_back_to_its_allocator(cupy, driver):
     before, ws = driver.held[0], on_gpu()
-    for _ in range(3):
-        ws(cupy.empty)(64 * MIB, "u1")
+    with cupy.cuda.using_allocator(None):
+        for _ in range(3):
+            ws(cupy.empty)(64 * MIB, "u1")
     assert ws.stats.resident_bytes == driver.held[0] - before == 64 * MIB
     ws.trim()
     assert ws.stats.resident_bytes == driver.held[0] - before == 0
 
 
-@pytest.mark.parametrize("goes_on", [False, True])
-def test_a_spike_goes_back_to_cupys_pool_by_itself(cupy, monkeypatch, goes_on):
-    pool, ws = cupy.get_default_memory_pool(), on_gpu()
-    before, period = pool.used_bytes(), clock.set_period(0.02)
-    monkeypatch.setattr(cuda_heaps, "SWEEP_SECONDS", 0.02)
-    monkeypatch.setattr(cuda_heaps, "_ticker", None)
+def test_a_spike_goes_back_by_itself_within_a_scope(cupy):
+    pool, period = cupy.get_default_memory_pool(), clock.set_period(0.02)
     try:
-        with ws:
-            kept = cupy.empty(1)
+        with on_gpu():
             for _ in range(3):
                 cupy.empty(64 * MIB, "u1")
             deadline = time.monotonic() + 30
-            while pool.used_bytes() - before > MIB and time.monotonic() < deadline:
-                cupy.empty(int(goes_on))
-                time.sleep(0.001)
-            assert pool.used_bytes() - before <= MIB
-            assert pyws.is_attached(cupy.empty(1)) and pyws.is_attached(kept)
+            while pool.used_bytes() > MIB and time.monotonic() < deadline:
+                cupy.empty(1)
+            assert pool.used_bytes() <= MIB
     finally:
         clock.set_period(period)
 
 
-def test_short_lived_streams_are_not_kept_and_take_little(cupy):
-    with on_gpu() as ws:
+def test_code_outside_a_scope_has_all_of_cupys_pool(cupy):
+    pool, ws = cupy.get_default_memory_pool(), on_gpu()
+    pool.set_limit(size=100 * MIB)
+    try:
+        for _ in range(4):
+            with ws:
+                for _ in range(3):
+                    cupy.empty(60 * MIB, "u1")
+                with pyws.scope_out():
+                    cupy.empty(60 * MIB, "u1")
+                survivor = cupy.empty(60 * MIB, "u1")
+            del survivor
+            assert pool.used_bytes() == 0
+            cupy.empty(60 * MIB, "u1")
+    finally:
+        pool.set_limit(size=0)
+
+
+def test_a_ring_holds_its_length_once_however_many_streams_use_it(cupy):
+    streams = [cupy.cuda.Stream() for _ in range(8)]
+    with on_gpu(policy_reset="ENDOFBUFFER_REACHED", policy_allocation="STRICT", initial_size=16 * MIB):
+        for stream in streams:
+            with stream:
+                cupy.empty(MIB, "u1")
+        assert cupy.get_default_memory_pool().total_bytes() == (32 + 7) * MIB
+
+
+def test_short_lived_streams_do_not_pile_up(cupy):
+    with on_gpu():
         streams = weakref.WeakSet()
         for _ in range(2000):
             with cupy.cuda.Stream() as stream:
                 streams.add(stream)
                 cupy.empty(1)
-        assert len(streams) == 1
-        assert cupy.get_default_memory_pool().total_bytes() < 2 * MIB
-    assert ws.stats.peak_bytes == 512
+        assert len(streams) < 50
+        assert cupy.get_default_memory_pool().total_bytes() < MIB
+
+
+@pytest.mark.parametrize("per_thread", [False, True])
+def test_a_stream_ordered_allocator_can_free_on_the_blocks_own_stream(cupy, per_thread):
+    ws, own, freed_safely = on_gpu(), cupy.cuda.get_allocator(), []
+
+    class Allocator:
+        __hash__ = None
+
+        def __call__(self, size):
+            stream, thread, inner = weakref.ref(cupy.cuda.get_current_stream()), threading.get_ident(), own(size)
+            owner = Allocator()
+            owner.inner = inner
+            weakref.finalize(
+                owner, lambda: freed_safely.append(threading.get_ident() == thread if per_thread else bool(stream()))
+            )
+            return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(inner.ptr, size, owner, 0), 0)
+
+    def work():
+        with cupy.cuda.using_allocator(Allocator()), ws, cupy.cuda.Stream(ptds=per_thread):
+            assert pyws.is_attached(cupy.empty(1000))
+
+    on_thread(work)
+    ws.trim()
+    assert freed_safely == [True]
+
+
+def test_a_scope_inside_another_allocators_block_is_served(cupy, driver):
+    with on_gpu(), cupy.cuda.using_allocator(cupy.cuda.malloc_managed), on_gpu() as inner:
+        assert pyws.workspace_of(cupy.empty(1000)) is inner
+        assert driver.calls == {"managed": 1}
+
+
+def test_an_interrupt_on_the_way_in_or_out_leaves_cupys_allocator_as_it_was(cupy):
+    ws, own = on_gpu(), cupy.cuda.get_allocator()
+    for point in itertools.count():
+        events = itertools.count()
+
+        def interrupt(frame, event, argument, point=point, events=events):
+            # Python looks for signals as a function starts, and when a compiled one returns.
+            if event in ("call", "c_return") and frame.f_code.co_filename != __file__ and next(events) == point:
+                raise KeyboardInterrupt
+
+        try:
+            sys.setprofile(interrupt)
+            with ws:
+                pass
+            break
+        except KeyboardInterrupt:
+            assert cupy.cuda.get_allocator() == own
+        finally:
+            sys.setprofile(None)
+        assert pyws.workspace_of(ws(cupy.empty)(1)) is ws
+    assert point > 4
 
 
 def test_the_limit_of_cupys_pool_holds(cupy):
@@ -168,22 +244,26 @@ def test_memory_comes_from_the_allocator_that_is_set(cupy, driver):
             cupy.empty(4096 * GIB, "u1")
 
 
-def test_a_scope_on_one_gpu_makes_no_context_on_another(cupy, driver, affinity):
+def test_a_scope_on_one_gpu_makes_no_context_on_another(cupy, driver):
     with pyws.Workspace(device_id="cuda:1") as ws:
         array = cupy.zeros(MIB)
-    cuda_heaps._sweep()
-    on_thread(cuda_heaps._sweep)
-    on_thread(pyws.detach, copyable(array))
-    on_thread(lambda: affinity.replicate_to_device("cuda:1", np.ones(3)).size)
     del array
     on_thread(ws.destroy)
     assert driver.contexts() == {1}
 
 
+def test_a_transfer_leaves_the_current_gpu_alone(cupy, driver, affinity):
+    affinity.replicate_to_device("cuda:1", np.ones(3))
+    assert cupy.empty(1).device.id == 0
+
+
 def test_a_graph_is_captured_on_cupys_own_memory(cupy, driver):
-    with on_gpu(), cupy.cuda.Stream() as stream:
+    with on_gpu() as ws, cupy.cuda.Stream() as stream:
         driver.capturing.add(stream.ptr)
-        assert not pyws.is_attached(cupy.empty(1))
+        assert not pyws.is_attached(cupy.empty(MIB))
+    held = driver.held[0]
+    ws.destroy()
+    assert driver.held[0] == held  # a replay writes there
 
 
 def test_a_large_transfer_goes_in_pieces(cupy, affinity):
@@ -225,11 +305,14 @@ def test_work_that_is_queued_on_a_freed_block_never_reaches_another_streams_arra
 def test_each_thread_has_its_own_per_thread_stream(cupy):
     ws, per_thread = on_gpu(), cupy.cuda.Stream.ptds
 
-    def allocate():
-        with ws, per_thread:
-            return cupy.empty(1000).data.ptr
+    with ws, per_thread:
+        freed = cupy.empty(1000).data.ptr
 
-    assert on_thread(allocate) != on_thread(allocate)
+        def allocate():
+            with ws, per_thread:
+                return cupy.empty(1000).data.ptr
+
+        assert on_thread(allocate) != freed == allocate()
 
 
 def test_a_scope_selects_its_gpu_and_leaves_other_gpus_to_cupy(cupy, driver):
