@@ -261,15 +261,10 @@ cdef inline Block* take_large(HeapState* heap, Request* request) noexcept nogil:
     return zone_take(zone, size, 0, placing, &request.dirty)
 
 
-cdef bint avoids_pinning(HeapState* heap, Zone* zone, size_t size) noexcept nogil:
-    """Whether the best hole lies in too large a segment. If that is idle it goes back, for its allocator to split."""
+cdef bint would_pin(Zone* zone, size_t size) noexcept nogil:
+    """Whether the best hole lies in too large a segment."""
     cdef Block* hole = arena_find(&zone.arena, size, 0)
-    cdef Region* region = <Region*>hole.owner if hole else NULL
-    if not region or region.size <= MOST_SPLIT * size:
-        return False
-    if region.idle_bytes:
-        pages_purge(&heap.pages, region, region.address, region.address + region.size)
-    return True
+    return hole and (<Region*>hole.owner).size > MOST_SPLIT * size
 
 
 cdef Block* take_from_segments(HeapState* heap, Request* request) noexcept nogil:
@@ -289,12 +284,14 @@ cdef Block* take_from_segments(HeapState* heap, Request* request) noexcept nogil
     request.wanted = max(size, room) // size * size
     if request.segment:
         block = zone_take_from(zone, request.segment, size, &request.dirty)
-    elif request.kind == LARGE and not heap.is_ring and avoids_pinning(heap, zone, size):
+    elif request.kind == LARGE and not heap.is_ring and would_pin(zone, size):
         heap.pages.error = EAGAIN
     else:
         block = zone_take(zone, size, lowest, NOWHERE, &request.dirty)
     if block:
         heap.ring_cursor = block.address + size
+    elif not heap.is_ring:  # the other allocator may be able to split or join what does not fit here
+        shed(heap, <size_t>-1, IDLE_PAGES)
     return block
 
 
