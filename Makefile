@@ -41,13 +41,15 @@ lint: .venv/with-lint
 	$(BIN)/mypy
 	$(BIN)/mypy --platform darwin
 
+ROUNDS ?= 3
 bench: .venv/with-bench
-	$(BIN)/python bench/allocators.py --figures build/figures
-	$(BIN)/python bench/fused.py --figures build/figures
+	$(BIN)/python bench/allocators.py --rounds $(ROUNDS) --figures build/figures
+	$(BIN)/python bench/fused.py --rounds $(ROUNDS) --figures build/figures
 	$(BIN)/python bench/chart.py build/figures docs/speed.svg
 
 bench-all: bench build/simulated-gpu/sitecustomize.py
-	for name in allocations memory store checkpoints tracing dask_cluster; do $(BIN)/python bench/$$name.py || exit; done
+	for name in memory store checkpoints; do $(BIN)/python bench/$$name.py --rounds $(ROUNDS) || exit; done
+	for name in allocations tracing dask_cluster; do $(BIN)/python bench/$$name.py || exit; done
 	$(SIMULATED) $(BIN)/python bench/cuda.py --no-kernels
 
 # GATES=--benchmark-compare compares with the last run. GATES=--no-reuse shows the gates failing.
