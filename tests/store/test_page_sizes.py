@@ -1,6 +1,7 @@
 """A file that was written with one page size is at home with any other."""
 
 import shutil
+import subprocess
 import textwrap
 
 import numpy as np
@@ -91,8 +92,11 @@ def test_the_fixtures_open_and_take_changes(run, path, size, version):
 
 
 @pytest.mark.parametrize("size", [4, 64])
-def test_no_hole_shares_a_folio_with_an_array_that_is_being_filled(run, size):
+def test_no_hole_shares_a_folio_with_an_array_that_is_being_filled(run, size, tmp_path):
     """A write to it would need disk space for the hole, and without that it is a SIGBUS."""
+    (probe := tmp_path / "probe").touch()
+    if subprocess.run(["fallocate", "--length", "1", probe], capture_output=True).returncode:
+        pytest.skip("this file system cannot reserve a hole without writing to it")
     code = """
         def holes():
             return os.stat(path).st_size - os.stat(path).st_blocks * 512
