@@ -9,12 +9,15 @@ from pathlib import Path
 
 import pytest
 
+from pyws._system.memory import LAYER
 from tests.support import KIB, run_python
 
 
 @pytest.fixture(scope="session")
 def large_pages_library(tmp_path_factory):
     """What to preload, or None if the interpreter's launcher does that."""
+    if LAYER != "linux":
+        pytest.skip("the macOS layer has its own page size")
     loaded = ctypes.CDLL(None)
     if hasattr(loaded, "pyws_test_page_size"):
         return None
