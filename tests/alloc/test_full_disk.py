@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from tests.support import LAYER, needs_linux, python_command
+from tests.support import LAYER, linux_layer_only, needs_linux, python_command
 
 FILL = """
 os.chdir(sys.argv[1])
@@ -122,6 +122,7 @@ def test_arrays_between_holes_stay_writable_on_a_full_disk(on_small_disk, system
     """)
 
 
+@linux_layer_only("it knows the folios of Linux's page cache")
 @pytest.mark.parametrize("system", ["ext4", "xfs"])
 def test_created_arrays_beside_slack_stay_writable_on_a_full_disk(on_small_disk):
     on_small_disk("""

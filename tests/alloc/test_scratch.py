@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import pyws
-from pyws._system.memory import FOLIO_SIZE
+from pyws._system.memory import FOLIO_SIZE, PAGE_SIZE
 from tests.support import (
     MIB,
     descriptor_count,
@@ -102,7 +102,8 @@ def test_disk_space_is_reserved_before_it_is_handed_out_and_again_after_a_trim(p
         assert path.stat().st_blocks * 512 >= 33 * MIB
         del array
         ws.trim()
-        assert path.stat().st_blocks * 512 < pin.nbytes + FOLIO_SIZE  # a folio that is in use has no hole
+        # A folio that is in use has no hole. Where a folio is a page, the mark's and the padding's pages are more.
+        assert path.stat().st_blocks * 512 < pin.nbytes + max(FOLIO_SIZE, 4 * PAGE_SIZE)
 
 
 def test_a_file_that_cannot_grow_is_a_memory_error_that_names_the_place(tmp_path):
