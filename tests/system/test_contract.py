@@ -37,6 +37,7 @@ def locked_bytes(file):
     return [byte for byte in range(10) if locks.is_locked(file.fd, byte, byte + 1)]
 
 
+@native_memory  # it reads a freed block, which AddressSanitizer forbids
 def test_purged_pages_read_as_zero_and_their_neighbours_stay():
     ws = pyws.Workspace()
     arrays = [ws(filled)(MIB + 100, value) for value in (1, 2, 3)]
