@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import tempfile
 from typing import IO
 
 from pyws._system import apple, memory
@@ -31,6 +30,8 @@ def reopen(fd: int, path: str, flags: int) -> Descriptor | None:
 
 
 def unnamed_file(directory: str) -> IO[bytes]:
+    import tempfile  # every workspace loads this module, and few need a file
+
     fd, path = tempfile.mkstemp(prefix=".pyws-", dir=directory)
     try:
         return open(fd, "r+b")

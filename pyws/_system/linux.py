@@ -4,7 +4,6 @@ import errno
 import os
 import re
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -37,6 +36,8 @@ def reopen(fd: int, path: str, flags: int) -> Descriptor:
 
 
 def unnamed_file(directory: str) -> IO[bytes]:
+    import tempfile  # every workspace loads this module, and few need a file
+
     return tempfile.TemporaryFile(dir=directory)
 
 
