@@ -11,11 +11,11 @@ from pyws._system.bitmap cimport bits_count, bits_fill, bits_find
 from pyws._system.compiler cimport (
     excess,
     forbid,
-    leading_zeros,
     lowest_bit,
     permit,
     round_down,
     round_up,
+    size_class,
     store_pointer,
 )
 
@@ -155,9 +155,7 @@ cdef Region* pages_adopt(Pages* pages, Segment* segment) noexcept nogil:
             free_region(region)
         pages.error = ENOMEM
         return NULL
-    cdef int magnitude = 63 - leading_zeros(segment.size)
-    cdef size_t size_class = 4 * magnitude + (segment.size >> (magnitude - 2))
-    region.address = region.offset = size_class << SIZE_CLASS_SHIFT | segment.pointer
+    region.address = region.offset = size_class(segment.size) << SIZE_CLASS_SHIFT | segment.pointer
     region.size = region.page = segment.size
     region.segment = segment
     return insert(&pages.regions, region)

@@ -6,7 +6,7 @@ barely touched. A wrong guess costs time only.
 
 from libc.stdint cimport uint64_t
 
-from pyws._system.compiler cimport leading_zeros, round_down
+from pyws._system.compiler cimport round_down, size_class
 
 
 cdef enum:
@@ -17,8 +17,7 @@ cdef enum:
 
 cdef uint8_t pattern_number(size_t size, size_t place_in_cycle) noexcept nogil:
     """Arrays share a pattern if they are within a quarter in size and come at the same place in the cycle."""
-    cdef int magnitude = 63 - leading_zeros(size)
-    return (8 * (4 * magnitude + (size >> (magnitude - 2))) + place_in_cycle % 8) % PATTERNS + 1
+    return (8 * size_class(size) + place_in_cycle % 8) % PATTERNS + 1
 
 
 cdef int written_samples(Extent extent) noexcept nogil:

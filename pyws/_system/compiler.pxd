@@ -104,3 +104,9 @@ cdef inline size_t round_up(size_t value, size_t power_of_two) noexcept nogil:
 
 cdef inline size_t excess(size_t value, size_t limit) noexcept nogil:
     return value - limit if value > limit else 0
+
+
+cdef inline size_t size_class(size_t size) noexcept nogil:
+    """It rises with the size, in four steps from one power of two to the next."""
+    cdef int magnitude = 63 - leading_zeros(size)
+    return 4 * magnitude + (size >> (magnitude - 2))
