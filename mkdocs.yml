@@ -9,7 +9,7 @@ nav:
   - Manual: [scopes.md, fused.md, files.md, tracing.md, dask.md, devices.md, platforms.md, nd4j.md]
   - api.md
   - benchmarks.md
-  - Internals: [architecture.md, format.md]
+  - Internals: [architecture.md, allocator.md, format.md, checks.md]
 plugins:
   - search
   - mkdocstrings:
