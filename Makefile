@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 CONDA ?= micromamba
-NATIVE := $(shell find pyws -name "*.pyx" -o -name "*.pxd" -o -name "*.h") setup.py pyproject.toml
+NATIVE := $(shell find pyws -name "*.pyx" -o -name "*.pxd" -o -name "*.h") setup.py
 
 .PHONY: demo test slow properties fuse-mount lint docs wheel bench bench-all gates gpu gpu-simulated suites suites-slice soak
 .PHONY: sanitize sanitize-threads oldest newest free-threaded darwin-layer compile-for-macos aarch64 aarch64-slice clean
@@ -113,17 +113,27 @@ free-threaded: build/python-free-threaded
 	checks/test_elsewhere.sh $(CURDIR)/$</bin/python
 
 clean:
-	rm -rf .venv build dist pyws/*.so pyws/*/*.so *.egg-info
+	rm -rf .venv build dist *.egg-info
+	find pyws -name '*.so' -delete
 
-.venv/built: $(NATIVE)
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+requirements = $(BIN)/python -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)$(1), sep="\n")' < pyproject.toml
+
+.venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	$(call requirements,["build-system"]["requires"]) > $@.txt
+	$(PIP) --requirement $@.txt
+	$(PIP) --no-build-isolation --editable .
 	touch $@
 
-# The extra's requirements alone, so that the extensions are not compiled again.
-.venv/with-%: .venv/built
-	$(BIN)/python -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["project"]["optional-dependencies"]["$*"], sep="\n")' < pyproject.toml > $@.txt
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --requirement $@.txt
+.venv/built: .venv/installed $(NATIVE)
+	$(BIN)/python setup.py --quiet build_ext --inplace
+	touch $@
+
+# The extra's requirements alone, so that the package is not installed again.
+.venv/with-%: .venv/installed | .venv/built
+	$(call requirements,["project"]["optional-dependencies"]["$*"]) > $@.txt
+	$(PIP) --requirement $@.txt
 	touch $@
 
 build/python-free-threaded:
