@@ -3,6 +3,8 @@
 from libc.errno cimport EINTR
 from posix.types cimport dev_t
 
+from pyws._system.memory cimport system_error
+
 import os
 
 
@@ -16,7 +18,7 @@ cdef extern from "_system/layer.h" nogil:
 
 cdef int check(int error) except -1:
     if error:
-        raise OSError(error, os.strerror(error))
+        raise system_error(error)
     return 0
 
 
