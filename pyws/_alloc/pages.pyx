@@ -359,7 +359,8 @@ cdef size_t pages_shed(Pages* pages, size_t amount, Shedding which) noexcept nog
 cdef void pages_promote(Pages* pages) noexcept nogil:
     """Put RAM on huge pages wherever nearly all of one is resident anyway."""
     cdef size_t start
-    cdef Region* region = NULL if pages.backing.has_offsets or pages.backing.in_segments else pages.regions
+    cdef bint is_ram = not (pages.backing.has_offsets or pages.backing.in_segments)
+    cdef Region* region = pages.regions if is_ram and memory.may_collapse() else NULL
     while region:
         start = round_up(region.address, memory.HUGE_PAGE)
         while region.access == AS_NUMPY and start + memory.HUGE_PAGE <= region.address + region.size:

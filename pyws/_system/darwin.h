@@ -38,6 +38,7 @@ static inline int pyws_discard(void *address, size_t size) {
 /* There are no transparent huge pages and no NUMA nodes, and MADV_WILLNEED does not fault a page in for writing. */
 static inline int pyws_populate(void *address, size_t size, int for_writing) { return EINVAL; }
 static inline void pyws_advise_huge(void *address, size_t size, int wanted) {}
+static inline int pyws_has_huge_pages(void) { return 0; }
 static inline void pyws_collapse_huge(void *address, size_t size) {}
 static inline int pyws_bind(void *address, size_t size, int node) { return ENOSYS; }
 static inline int pyws_node_of(void *address, int *node) { return ENOSYS; }
@@ -45,6 +46,7 @@ static inline int pyws_node_of(void *address, int *node) { return ENOSYS; }
 /* Files. The source of APFS is not published, so nothing relies on more than fcntl(2) and lseek(2) promise. */
 
 static inline void pyws_overwrite_in_place(int fd) {}
+static inline int pyws_is_in_ram(const char *path) { return 0; }
 static inline int pyws_knows_its_holes(int fd) { return 0; }
 static inline int pyws_zero_range(int fd, off_t offset, off_t size) { return EOPNOTSUPP; }
 static inline void pyws_start_writeback(int fd, off_t offset, off_t size) {}

@@ -11,6 +11,8 @@ cdef extern from "_system/layer.h" nogil:
     const char* SPARE_DIRECTORY "PYWS_SPARE_DIRECTORY"  # for a file that finds no room in its own
     const clockid_t CHEAP_CLOCK "PYWS_CHEAP_CLOCK"  # CLOCK_MONOTONIC, perhaps some milliseconds late
 
+    int outcome "pyws_outcome"(long result)  # of a call that sets errno
+
     # Memory. The first two are mmap and munmap.
     void* map "pyws_map"(void* address, size_t size, int access, int flags, int fd, off_t offset)
     int unmap "pyws_unmap"(void* address, size_t size)
@@ -23,6 +25,7 @@ cdef extern from "_system/layer.h" nogil:
     bint holds_data "pyws_holds_data"(unsigned char state)
     int populate "pyws_populate"(void* address, size_t size, bint for_writing)  # EINVAL if there is no such call
     void advise_huge "pyws_advise_huge"(void* address, size_t size, bint wanted)
+    bint has_huge_pages "pyws_has_huge_pages"()  # as the system is set now
     void collapse_huge "pyws_collapse_huge"(void* address, size_t size)
     void trim_heap "pyws_trim_heap"()
     int bind "pyws_bind"(void* address, size_t size, int node)
@@ -34,6 +37,7 @@ cdef extern from "_system/layer.h" nogil:
     int fstatfs(int fd, statfs* about)
     void overwrite_in_place "pyws_overwrite_in_place"(int fd)
     bint is_on_local_disk "pyws_is_on_local_disk"(int fd)
+    bint is_in_ram "pyws_is_in_ram"(const char* path)
     bint knows_its_holes "pyws_knows_its_holes"(int fd)
     int reserve "pyws_reserve"(int fd, off_t offset, off_t size)  # EOPNOTSUPP where only writing can do it
     int zero_range "pyws_zero_range"(int fd, off_t offset, off_t size)  # EOPNOTSUPP where only `punch` can

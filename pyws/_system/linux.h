@@ -1,4 +1,5 @@
 /* The C half of the system layer for Linux. */
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
@@ -10,6 +11,7 @@
 #define PYWS_MAPPINGS_HOLD_LOCKS 1
 #define PYWS_SPARE_DIRECTORY "/dev/shm"
 #define PYWS_CHEAP_CLOCK CLOCK_MONOTONIC_COARSE
+#define PYWS_HUGE_SETTINGS "/sys/kernel/mm/transparent_hugepage/"
 
 /* Kernel constants that older C libraries lack. */
 #ifndef F_OFD_GETLK
@@ -19,6 +21,7 @@
 #define PYWS_GET_FILE_FLAGS _IOR('f', 1, long)
 #define PYWS_SET_FILE_FLAGS _IOW('f', 2, long)
 #define PYWS_BTRFS 0x9123683EU
+#define PYWS_RAMFS 0x858458F6U
 enum {
     PYWS_POPULATE_READ = 22,
     PYWS_POPULATE_WRITE = 23,
@@ -64,6 +67,21 @@ static inline void pyws_advise_huge(void *address, size_t size, int wanted) {
     madvise(address, size, wanted ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
 
+/* The kernel collapses on request whatever the system's setting, so `never` is honoured here. A size's own setting
+   comes first, where there is one, unless it is `inherit`. */
+static inline int pyws_has_huge_pages(void) {
+    const char *settings[] = {PYWS_HUGE_SETTINGS "hugepages-2048kB/enabled", PYWS_HUGE_SETTINGS "enabled"};
+    for (int index = 0; index < 2; index++) {
+        char text[80] = {0};
+        int fd = open(settings[index], O_RDONLY | O_CLOEXEC);
+        if (fd < 0) continue;
+        int was_read = read(fd, text, sizeof(text) - 1) > 0;
+        close(fd);
+        if (was_read && !strstr(text, "[inherit]")) return !strstr(text, "[never]");
+    }
+    return 0;
+}
+
 static inline void pyws_collapse_huge(void *address, size_t size) { madvise(address, size, PYWS_COLLAPSE); }
 
 static inline void pyws_trim_heap(void) {
@@ -105,6 +123,11 @@ static inline int pyws_knows_its_holes(int fd) {
 }
 
 static inline int pyws_is_on_local_disk(int fd) { return pyws_knows_its_holes(fd); }
+
+static inline int pyws_is_in_ram(const char *path) {
+    struct statfs about;
+    return statfs(path, &about) == 0 && (about.f_type == PYWS_TMPFS || (unsigned)about.f_type == PYWS_RAMFS);
+}
 
 static inline int pyws_reserve(int fd, off_t offset, off_t size) {
     int error = pyws_outcome(fallocate(fd, 0, offset, size));

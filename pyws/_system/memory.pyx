@@ -47,10 +47,6 @@ cdef bint huge_pages_allowed = os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0"
 cdef uint64_t places_given = 0
 
 
-cdef inline int outcome(long result) noexcept nogil:
-    return errno if result < 0 else 0
-
-
 cdef object system_error(int number):
     return OSError(number, os.strerror(number))
 
@@ -111,11 +107,15 @@ cdef void advise_as_numpy(size_t address, size_t size) noexcept nogil:
         advise_huge(round_up(address, PAGE), size - PAGE, True)
 
 
+cdef bint may_collapse() noexcept nogil:
+    """Whether both the user and the system allow huge pages."""
+    return huge_pages_allowed and layer.has_huge_pages()
+
+
 cdef void collapse_huge(size_t address) noexcept nogil:
-    """Move the contents of small pages onto one huge page."""
-    if huge_pages_allowed:
-        advise_huge(address, HUGE_PAGE, True)
-        layer.collapse_huge(<void*>address, HUGE_PAGE)
+    """Move the contents of small pages onto one huge page. Ask `may_collapse` first."""
+    advise_huge(address, HUGE_PAGE, True)
+    layer.collapse_huge(<void*>address, HUGE_PAGE)
 
 
 cdef void advise_random(size_t address, size_t size) noexcept nogil:
@@ -177,7 +177,7 @@ cdef size_t next_hole(int fd, size_t offset) noexcept nogil:
 
 
 cdef int truncate_file(int fd, size_t size) noexcept nogil:
-    return outcome(ftruncate(fd, size))
+    return layer.outcome(ftruncate(fd, size))
 
 
 cdef int reserve(int fd, size_t offset, size_t size) noexcept nogil:
@@ -226,6 +226,11 @@ cdef int write_out(int fd, size_t offset, size_t address, size_t size) noexcept 
             return errno
         done += max(written, 0)
     return 0
+
+
+def is_in_ram(str path):
+    """Whether the files in a directory take memory and no disk, as on tmpfs."""
+    return layer.is_in_ram(os.fsencode(path))
 
 
 def append_zeros(int fd, size_t offset, size_t size):

@@ -1,6 +1,7 @@
 """Idle pages belong to the process, must be earned, and go back by the clock."""
 
 import asyncio
+import subprocess
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -18,10 +19,12 @@ from tests.support import (
     descriptor_count,
     filled,
     in_forked_child,
+    linux_layer_only,
     mapping_count,
     native_memory,
     on_thread,
     page_faults,
+    python_command,
     resident,
     run_python,
     status_bytes,
@@ -299,3 +302,31 @@ def test_a_warm_loop_on_huge_pages_keeps_its_arrays_and_its_size():
         ws(filled)(MIB)
     assert [set(array[::999]) for array in kept[:8]] == [{number} for number in range(8)]
     assert resident() - before < 14 * MIB and not ws.zeros(3 * MIB).any()
+
+
+@linux_layer_only("macOS has no huge pages")
+@pytest.mark.parametrize(
+    ("for_all_sizes", "for_this_size", "collapses"),
+    [("never", None, False), ("never", "inherit", False), ("madvise", "never", False), ("madvise", "inherit", True)],
+)
+def test_a_warm_loop_stays_on_small_pages_where_the_system_says_never(
+    tmp_path, for_all_sizes, for_this_size, collapses
+):
+    """The settings are a copy, mounted over the system's in a namespace of the test's own."""
+    (tmp_path / "enabled").write_text(f"always [{for_all_sizes}]\n")
+    if for_this_size:
+        (tmp_path / "hugepages-2048kB").mkdir()
+        (tmp_path / "hugepages-2048kB/enabled").write_text(f"always [{for_this_size}]\n")
+    code = """
+        with pyws.workspace():
+            kept = [np.ones(MIB, "u1") for _ in range(8)]
+            for _ in range(500):
+                np.ones(MIB, "u1")
+        print(any(line.startswith("VmFlags") and " hg" in line for line in open("/proc/self/smaps")))
+    """
+    mount = 'mount --bind "$0" /sys/kernel/mm/transparent_hugepage && echo mounted && exec "$@"'
+    command = ["unshare", "-rm", "sh", "-c", mount, tmp_path, *python_command(code)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if not done.stdout.startswith("mounted") or PAGE_SIZE != 4 * KIB:
+        pytest.skip(f"needs the right to mount, and huge pages of 2 MiB: {done.stderr}")
+    assert done.stdout.split() == ["mounted", str(collapses)], done.stderr
