@@ -5,6 +5,7 @@ import errno
 import os
 import stat
 import tempfile
+import warnings
 import weakref
 from collections.abc import Callable, Iterator
 
@@ -14,6 +15,7 @@ from pyws._system import files, locks, memory
 from pyws._system.mapping import Descriptor
 
 MARK = b"pyws scratch: temporary arrays of a running or killed process, not a save\n"
+_OTHER_DIRECTORIES = ("/var/tmp", "~/.cache", "~", ".")
 _MOST_KEPT = 4
 
 _in_directories: weakref.WeakValueDictionary[tuple[str, int], Heap] = weakref.WeakValueDictionary()
@@ -21,7 +23,22 @@ _kept: dict[Heap, None] = {}  # the last few of those stay open for workspaces t
 
 
 def scratch_path(temp_file_path: str | None) -> str:
-    return os.path.realpath(os.path.expanduser(temp_file_path or "") or tempfile.gettempdir())
+    return os.path.realpath(os.path.expanduser(temp_file_path) if temp_file_path else _directory_on_disk())
+
+
+def _directory_on_disk() -> str:
+    """The temporary directory, unless that is RAM: a file there could not be paged out, and the process be killed."""
+    temporary = tempfile.gettempdir()
+    for directory in map(os.path.expanduser, (temporary, *_OTHER_DIRECTORIES)):
+        if os.path.isdir(directory) and os.access(directory, os.W_OK | os.X_OK) and not memory.is_in_ram(directory):
+            return directory
+    warnings.warn(
+        f"pyws found no directory on a disk for its scratch file, which will take RAM in {temporary!r}. "
+        "Name one in TMPDIR or temp_file_path.",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+    return temporary
 
 
 def heap_in_file(temp_file_path: str | None, is_ring: bool) -> tuple[Heap, Callable[[], None] | None]:

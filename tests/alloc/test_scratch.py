@@ -1,13 +1,16 @@
 import os
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import pyws
-from pyws._system.memory import FOLIO_SIZE, PAGE_SIZE
+from pyws._alloc import scratch
+from pyws._system.memory import FOLIO_SIZE, PAGE_SIZE, is_in_ram
 from tests.support import (
     MIB,
+    ROOT,
     descriptor_count,
     filled,
     linux_layer_only,
@@ -127,6 +130,29 @@ def test_a_tilde_is_the_home_directory(tmp_path, monkeypatch):
     ws.destroy()
 
 
+@pytest.fixture
+def temporary_directory_in_ram(monkeypatch):
+    if not is_in_ram("/dev/shm"):
+        pytest.skip("needs a tmpfs that the system layer knows")
+    monkeypatch.setattr(tempfile, "tempdir", "/dev/shm")
+
+
+def test_default_scratch_passes_over_ram_for_a_disk(temporary_directory_in_ram, monkeypatch):
+    monkeypatch.setattr(scratch, "_OTHER_DIRECTORIES", ("/dev/shm", "/missing", __file__, str(ROOT)))
+    if is_in_ram(str(ROOT)):
+        pytest.skip("needs the tests to be on a disk")
+    ws = in_file(None)
+    assert ws(np.ones)(MIB).all() and os.path.samefile(ws._pool.heap.place, ROOT)
+    assert in_file("/dev/shm")._pool.heap.place == os.path.realpath("/dev/shm")
+    ws.destroy()
+
+
+def test_default_scratch_warns_where_there_is_no_disk(temporary_directory_in_ram, monkeypatch):
+    monkeypatch.setattr(scratch, "_OTHER_DIRECTORIES", ())
+    with pytest.warns(RuntimeWarning, match="will take RAM in '/dev/shm'"):
+        assert in_file(None)(np.ones)(MIB).all()
+
+
 def test_a_large_spill_to_ram_warns_at_once_and_once(tmp_path):
     ws = pyws.Workspace(pyws.WorkspaceConfiguration(policy_location="MMAP", temp_file_path=tmp_path))
     ws(np.ones)(10)
@@ -180,6 +206,7 @@ def test_running_out_of_mappings_names_the_limit():
         try:
             ws.empty(8 * MIB)
         except MemoryError as error:
-            print(error)
+            os.write(1, str(error).encode())
+            os._exit(0)  # the interpreter may need another mapping to shut down
     """
     assert "vm.max_map_count" in run_python(code).stdout
