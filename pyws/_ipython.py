@@ -5,6 +5,7 @@ from typing import Any
 
 from pyws._scopes.scope import OwnScope
 from pyws._tracing.page import render
+from pyws._tracing.plain import as_text
 from pyws._tracing.trace import summarise, trace
 from pyws._workspace.lookup import workspace
 
@@ -29,7 +30,7 @@ def load_ipython_extension(shell: Any) -> None:
         report = summarise(recording)
         page = escape(render(report))
         frame = f'<iframe sandbox="allow-scripts" style="width:100%;height:900px;border:0" srcdoc="{page}"></iframe>'
-        display({"text/plain": report.as_text(), "text/html": frame}, raw=True)
+        display({"text/plain": as_text(report), "text/html": frame}, raw=True)
         if not result.success:
             raise _Shown(result.error_before_exec or result.error_in_exec)
 

@@ -32,7 +32,7 @@ def test_cells_are_cycles_until_the_extension_is_unloaded_and_one_can_be_traced(
     assert run_cell("1 / 0") == "error"
     assert run_cell("pyws.current().stats.cycles")["text/plain"] == "3"
     report = run_cell("%%pyws_trace\nkept = np.ones(1 << 20)")
-    assert "kept = np.ones(1 << 20)" in report["text/plain"] and "Where array memory went" in report["text/html"]
+    assert "kept = np.ones(1 << 20)" in report["text/plain"] and "Where the time and memory went" in report["text/html"]
     assert run_cell("kept.size")["text/plain"] == str(1 << 20)
     assert run_cell("%%pyws_trace\n1 / 0") == "error"
     assert run_cell("%unload_ext pyws") == "ok"

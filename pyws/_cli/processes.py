@@ -3,9 +3,13 @@
 The settings travel inside the `Process` object, so other programs that the script starts never see them.
 """
 
+import contextlib
+import functools
 import os
+import posix
 import signal
 import sys
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -23,12 +27,12 @@ if TYPE_CHECKING:
 
 _WATCH_SECONDS = 0.02
 _TERMINATED = "The program was ended by SIGTERM."
+_REPLACED = "The program replaced itself with another, which is not covered."
 
 
 @dataclass(frozen=True)
 class Settings:
     config: WorkspaceConfiguration
-    report_directory: str | None
     tally: str | None  # a file to which each process adds the bytes that it took from workspaces
 
 
@@ -40,13 +44,17 @@ class Coverage:
     def __init__(self, settings: Settings, reporter: "WorkerReporter | None") -> None:
         self._settings, self._reporter, self._pid, self._taken = settings, reporter, os.getpid(), taken_bytes()
         self._watch: Ticker | None = None
+        self._concluding, self._is_concluded = threading.RLock(), False
+        has_results = bool(reporter or settings.tally)
         inherited, Coverage.current = Coverage.current, self
         if inherited is None:
             cover_threads(settings.config)
-            _cover_processes(settings)
+            _cover_processes(settings, reporter)
+            if has_results:
+                _cover_sudden_ends()
         elif inherited._reporter:
             inherited._reporter.abandon()
-        if (reporter or settings.tally) and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        if has_results and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
             termination.hold_back()
             self._watch = Ticker(self._finish_if_terminated, _WATCH_SECONDS)
 
@@ -61,29 +69,63 @@ class Coverage:
                 self._watch.stop()
             self._conclude(_TERMINATED * termination.is_pending())
 
-    def _conclude(self, note: str) -> None:
-        try:
-            if self._settings.tally:
-                with open(self._settings.tally, "a") as tally:
-                    print(taken_bytes() - self._taken, file=tally)
+    def prepare_for_exec(self) -> None:
+        """It may fail, and then the program goes on."""
+        if os.getpid() == self._pid:
+            self._add_to_tally()
             if self._reporter:
-                self._reporter.finish(note)
-        finally:
-            termination.let_through()
+                self._reporter.refresh(_REPLACED)
+
+    def _add_to_tally(self) -> None:
+        before, self._taken = self._taken, taken_bytes()
+        if self._settings.tally:
+            with open(self._settings.tally, "a") as tally:
+                print(self._taken - before, file=tally)
+
+    def _conclude(self, note: str) -> None:
+        with self._concluding:
+            if self._is_concluded:
+                return
+            self._is_concluded = True
+            try:
+                self._add_to_tally()
+                if self._reporter:
+                    self._reporter.finish(note)
+            finally:
+                termination.let_through()
+
+
+def _cover_sudden_ends() -> None:
+    """These calls end a program without Python's shutdown. The rest of the exec family goes through the two here."""
+
+    def preceded(call: Callable[..., Any], prepare: Callable[[Coverage], None]) -> Callable[..., Any]:
+        @functools.wraps(call)
+        def end(*args: Any, **kwargs: Any) -> Any:
+            with contextlib.suppress(Exception):  # nothing may keep the process alive
+                assert Coverage.current
+                prepare(Coverage.current)
+            return call(*args, **kwargs)
+
+        return end
+
+    ends = dict.fromkeys(("_exit", "abort"), Coverage.finish)
+    for name, prepare in (ends | dict.fromkeys(("execv", "execve"), Coverage.prepare_for_exec)).items():
+        vars(os)[name] = vars(posix)[name] = preceded(vars(os)[name], prepare)  # pickle looks for it in posix
 
 
 @dataclass
 class _Bootstrap:
     process: Any
     settings: Settings
+    report_directory: str | None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         del self.process._bootstrap
         reporter = None
-        if self.settings.report_directory:
+        if self.report_directory:
             from pyws._cli.reporting import WorkerReporter
 
-            reporter = WorkerReporter(self.settings.report_directory, str(self.process.name))
+            reporter = WorkerReporter(self.report_directory, str(self.process.name))
         coverage = Coverage(self.settings, reporter)
         try:
             with OwnScope(Workspace(self.settings.config, id="MainThread"), tolerant=True):
@@ -97,14 +139,14 @@ def _runs_this_python() -> bool:
     return spawn is None or os.fsdecode(spawn.get_executable()) == sys.executable
 
 
-def _cover_processes(settings: Settings) -> None:
+def _cover_processes(settings: Settings, reporter: "WorkerReporter | None") -> None:
     from multiprocessing.process import BaseProcess
 
     start: Callable[[Any], None] = BaseProcess.start
 
     def start_covered(process: Any) -> None:
         if _runs_this_python():  # another may lack pyws
-            process._bootstrap = _Bootstrap(process, settings)
+            process._bootstrap = _Bootstrap(process, settings, reporter.directory() if reporter else None)
         try:
             start(process)
         finally:

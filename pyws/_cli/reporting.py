@@ -7,16 +7,21 @@ import shutil
 import stat
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
 from pyws._system.ticker import Ticker
 from pyws._text import printable
 from pyws._tracing.page import render
+from pyws._tracing.plain import as_data
 from pyws._tracing.summary import Process, Report
 from pyws._tracing.trace import summarise, trace
 
+_POLL_SECONDS = 0.004
 _REFRESH_SECONDS = 2
+_RUN_TO_REFRESH = 50  # the least ratio of their times
+UNFINISHED = "The program was still running when this was written. If it has ended, it crashed or was killed."
 
 
 def holds_something_else(path: str) -> bool:
@@ -44,16 +49,32 @@ class WorkerReporter:
     """Traces a process, and keeps its findings in a directory, for the first process to gather."""
 
     def __init__(self, directory: str, name: str) -> None:
-        self._name, self._pid = name, os.getpid()
-        self._part = Path(directory, f"{time.time_ns()}-{self._pid}.json")
-        self._trace = trace().__enter__()
-        self._ticker = Ticker(self._refresh, _REFRESH_SECONDS)
+        self._part = Path(directory, f"{time.time_ns()}-{os.getpid()}.json")
+        self._begin(name, refreshes=True)
 
-    def _refresh(self) -> float:
-        start = time.monotonic()
-        with contextlib.suppress(OSError):  # the last write will say why
-            self._write("The program was still running when this was written.")
-        return max(_REFRESH_SECONDS, 50 * (time.monotonic() - start))
+    def _begin(self, name: str, *, refreshes: bool) -> None:
+        self._name, self._pid, self._writing = name, os.getpid(), threading.RLock()
+        self._trace = trace().__enter__()
+        self._due, self._ticker = time.monotonic() + _REFRESH_SECONDS, None
+        if refreshes:
+            self._ticker = Ticker(self._refresh_if_due, _POLL_SECONDS)
+            self._trace._recorder.hold_at_milestones()
+
+    def _refresh_if_due(self) -> float:
+        recorder, start = self._trace._recorder, time.monotonic()
+        milestones = recorder.milestones_passed
+        if milestones > recorder.milestones_reported or start >= self._due:
+            self.refresh(UNFINISHED)
+            recorder.report_made(milestones)
+            self._due = time.monotonic() + max(_REFRESH_SECONDS, _RUN_TO_REFRESH * (time.monotonic() - start))
+        return _POLL_SECONDS
+
+    def refresh(self, note: str) -> None:
+        with self._writing, contextlib.suppress(OSError):  # the last write will say why
+            self._write(note)
+
+    def directory(self) -> str:
+        return str(self._part.parent)
 
     def _own(self) -> Process:
         return summarise(self._trace, self._name).processes[0]
@@ -67,8 +88,9 @@ class WorkerReporter:
         self._trace.__exit__()
 
     def finish(self, note: str = "") -> None:
-        self._ticker.stop()
         self._trace.__exit__()
+        if self._ticker:
+            self._ticker.stop()
         try:
             if os.getpid() == self._pid:
                 self._write(note)
@@ -88,19 +110,23 @@ class Reporter(WorkerReporter):
                 raise OSError(error.errno, error.strerror, path) from None
         self._is_json = path.lower().endswith(".json")
         self._path = Path(os.path.realpath(path) if self._is_file else os.path.abspath(path))
-        self.directory = tempfile.mkdtemp(prefix="pyws-report-")
-        super().__init__(self.directory, "MainProcess")
-        self._refresh()  # so that it never shows an earlier run
+        self._directory: str | None = None
+        self._making_directory = threading.Lock()
+        self._begin("MainProcess", refreshes=self._is_file)
+        if self._is_file:
+            self.refresh(UNFINISHED)  # so that it never shows an earlier run
 
-    def _refresh(self) -> float:
-        return super()._refresh() if self._is_file else 3600
+    def directory(self) -> str:
+        """For workers' parts. It is made for the first worker, so a program without any leaves nothing if killed."""
+        with self._making_directory:
+            self._directory = self._directory or tempfile.mkdtemp(prefix="pyws-report-")
+            return self._directory
 
     def _write(self, note: str) -> None:
-        workers = [
-            Process.from_data(json.loads(part.read_bytes())) for part in sorted(self._part.parent.glob("*.json"))
-        ]
+        parts = sorted(Path(self._directory).glob("*.json")) if self._directory else []
+        workers = [Process.from_data(json.loads(part.read_bytes())) for part in parts]
         report = Report([self._own(), *workers], note)
-        text = json.dumps(report.as_data()) if self._is_json else render(report)
+        text = json.dumps(as_data(report)) if self._is_json else render(report)
         if self._is_file:
             _replace(self._path, text)
         else:
@@ -108,5 +134,5 @@ class Reporter(WorkerReporter):
 
     def finish(self, note: str = "") -> None:
         super().finish(note)
-        if os.getpid() == self._pid:
-            shutil.rmtree(self.directory, ignore_errors=True)
+        if os.getpid() == self._pid and self._directory:
+            shutil.rmtree(self._directory, ignore_errors=True)

@@ -44,7 +44,7 @@ def prepare(options: argparse.Namespace) -> Callable[[], int]:
                 f"{options.report!r} would be overwritten; write --report report.html before the program"
             )
         reporter = Reporter(options.report)
-    settings = Settings(workspace.config, reporter.directory if reporter else None, options.tally)
+    settings = Settings(workspace.config, options.tally)
     return partial(_run, program, is_module, workspace, partial(Coverage, settings, reporter))
 
 

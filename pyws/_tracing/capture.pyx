@@ -7,14 +7,16 @@ from libc.stdint cimport uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc, realloc
 from libc.string cimport memset
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+from posix.unistd cimport getpid, usleep
 
 from pyws._alloc.pool cimport Pool
 from pyws._scopes cimport listener as hooks
 from pyws._scopes.stack cimport Scope, skip_abandoned, top
-from pyws._system.compiler cimport next_number
+from pyws._system.compiler cimport load_acquire, next_number, store_release
 from pyws._system.frames cimport code_of, instruction_of, new_caller_reference, new_frame_reference
 from pyws._system.layer cimport CHEAP_CLOCK
 from pyws._system.table cimport Table, table_get, table_make_room, table_pop, table_put
+from pyws._tracing.sampling cimport DEEPEST, frames_from
 
 from pyws._tracing.stacks import trimmed, up_to_blamed
 
@@ -23,10 +25,11 @@ cdef enum:
     MOMENTS = 1024
     REMEMBERED_DEATHS = 10000
     VISIBLE = 4096  # a smaller change cannot be seen in the picture, and is not worth the exact clock
-    DEEPEST = 128  # frames of a stack
     MOST_STACKS = 50000  # further ones count by their line alone
     FUSABLE = 128 << 10
-    SHORT_LIFE = 16  # allocations
+    SHORT_LIFE = 64  # allocations
+    FIRST_MILESTONE = 1 << 20
+    LONGEST_HOLD = 1  # seconds that an allocation waits for a report
 
 MOST_DESTROYED = REMEMBERED_DEATHS
 
@@ -99,6 +102,9 @@ cdef class Recorder:
     cdef Table capacities  # pool serial: capacity
     cdef size_t capacity
     cdef Moment moments[MOMENTS]
+    cdef int reporting_process  # its id, or 0
+    cdef uint64_t total_bytes, total_milestone, peak_milestone
+    cdef readonly int milestones_passed, milestones_reported
 
     def __cinit__(self):
         self.codes, self.site_numbers, self.workspace_numbers = {}, {}, {None: 0}
@@ -130,6 +136,30 @@ cdef class Recorder:
             self.moment(now() - self.start)
             self.recording = False
 
+    def hold_at_milestones(self):
+        """Whenever the peak has doubled, or the total grown eightfold, make the allocation wait for `report_made`.
+
+        A crash or a kill gives no warning, so the report on disk must never be far behind. The array that runs the
+        machine out of memory is then in it before its pages are touched.
+        """
+        self.total_milestone = self.peak_milestone = FIRST_MILESTONE
+        self.reporting_process = getpid()
+
+    def report_made(self, int milestones):
+        store_release(&self.milestones_reported, milestones)
+
+    cdef void wait_for_report(self) noexcept:
+        self.total_milestone = max(self.total_milestone, 8 * self.total_bytes)
+        self.peak_milestone = max(self.peak_milestone, 2 * self.peak_bytes)
+        if self.reporting_process != getpid():  # a forked child has no thread that reports
+            return
+        self.milestones_passed += 1
+        cdef int wanted = self.milestones_passed
+        cdef double deadline = now() + LONGEST_HOLD
+        with nogil:
+            while load_acquire(&self.milestones_reported) < wanted and now() < deadline:
+                usleep(500)
+
     def catch_up(self):
         with cython.critical_section(recorders):
             if self.recording:
@@ -152,16 +182,10 @@ cdef class Recorder:
         return self.site_numbers.setdefault(stack, len(self.site_numbers))
 
     cdef Py_ssize_t describe_stack(self, size_t key) except -1:
-        cdef list frames = []
         cdef PyObject* innermost = new_frame_reference()
         frame = <object>innermost if innermost else None
         Py_XDECREF(innermost)
-        while frame is not None and len(frames) < DEEPEST:
-            code = frame.f_code
-            self.codes[id(code)] = code
-            frames.append((code.co_filename, frame.f_lineno or 0, code.co_name))
-            frame = frame.f_back
-        stack = trimmed(frames[::-1])
+        stack = trimmed(frames_from(frame, self.codes))
         if self.site_at.count >= MOST_STACKS:
             return self.number_site(up_to_blamed(stack)[-1:])
         cdef Py_ssize_t number = self.number_site(stack)
@@ -257,6 +281,11 @@ cdef class Recorder:
             self.peak_bytes = self.live_bytes
             self.peak_number += 1
         self.moment(entry.time).spills += spilled
+        self.total_bytes += nbytes
+        if self.reporting_process and (
+            self.total_bytes >= self.total_milestone or self.peak_bytes >= self.peak_milestone
+        ):
+            self.wait_for_report()
         return 0
 
     cdef inline bint has_outlived(self, Record* record) noexcept:

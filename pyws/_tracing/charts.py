@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from html import escape
 
 from pyws._text import format_bytes, printable
-from pyws._tracing.stacks import NOWHERE, Frame, package_of
-from pyws._tracing.summary import Process, Site, short_name
+from pyws._tracing.stacks import NOWHERE, Frame, package_of, short_name
+from pyws._tracing.summary import Process, Site
 
 LEFT, TOP, WIDTH, HEIGHT = 80, 24, 1000, 170  # of a plot, in its own units
 NARROWEST = 0.002  # share of a flame graph

@@ -1,15 +1,19 @@
 """A report as one HTML page."""
 
 import os
+from collections.abc import Iterable
 from html import escape
 from importlib.resources import files
 from string import Template
 
 from pyws._text import format_bytes
 from pyws._tracing.charts import arrays_chart, flame_graph, resident_chart, text
+from pyws._tracing.findings import findings
+from pyws._tracing.stacks import Frame, source_of
 from pyws._tracing.summary import MEASURES, Process, Report, Site
 
 MOST_ROWS = 2000
+MOST_TIMED = 10
 MOST_CHARTED = 32  # processes
 _TEMPLATE = Template(files("pyws._tracing").joinpath("page.html").read_text(encoding="utf-8"))
 
@@ -23,17 +27,43 @@ _ARRAYS_LEGEND = (
 )
 
 
+def _place_cells(frame: Frame) -> str:
+    title = text(f"{frame.filename}:{frame.line} in {frame.function}")
+    place = text(f"{os.path.basename(frame.filename)}:{frame.line}")
+    return f'<td title="{title}">{place}</td><td><code>{text(source_of(frame))}</code></td>'
+
+
+def _number_cell(number: float, shown: str) -> str:
+    return f'<td data-number="{number}">{shown if number else ""}</td>'
+
+
+def _seconds_cells(*figures: float) -> str:
+    return "".join(_number_cell(round(seconds, 3), f"{seconds:.3f} s") for seconds in figures)
+
+
+def _table(name: str, titles: Iterable[str], rows: Iterable[str]) -> str:
+    header = "".join(f"<th><button>{title}</button></th>" for title in titles)
+    body = "\n".join(f"<tr>{row}</tr>" for row in rows)
+    return (
+        f'<div class="scrolls"><table id="{name}"><thead><tr>{header}</tr></thead><tbody>{body}</tbody></table></div>'
+    )
+
+
 def _row(site: Site) -> str:
-    place = f"{os.path.basename(site.frame.filename)}:{site.frame.line}"
-    cells = [
-        f'<td title="{text(site.place)} in {text(site.frame.function)}">{text(place)}</td>',
-        f"<td><code>{text(site.source)}</code></td>",
-        f'<td data-number="{site.allocations}">{site.allocations:,}</td>',
+    sizes = (getattr(site, measure) for measure, _, _ in MEASURES)
+    cells = "".join(_number_cell(nbytes, format_bytes(nbytes)) for nbytes in sizes)
+    return _place_cells(site.frame) + _number_cell(site.allocations, f"{site.allocations:,}") + cells
+
+
+def _times(report: Report) -> str:
+    rows = [
+        _place_cells(line.frame) + _seconds_cells(line.seconds, report.fusable.get(line.frame, 0))
+        for line in report.times[:MOST_TIMED]
     ]
-    for measure, _, _ in MEASURES:
-        nbytes = getattr(site, measure)
-        cells.append(f'<td data-number="{nbytes}">{format_bytes(nbytes) if nbytes else ""}</td>')
-    return f"<tr>{''.join(cells)}</tr>"
+    title = (
+        f"<h2>The dearest lines <small>of {report.busy_seconds:.2f} s, over all threads that were at work</small></h2>"
+    )
+    return title + _table("times", ("line", "source", "time", "fusable"), rows) if rows else ""
 
 
 def _charts(process: Process) -> str:
@@ -58,15 +88,6 @@ def _processes(processes: list[Process]) -> str:
     return "".join(parts)
 
 
-def _hints(report: Report) -> str:
-    items = "".join(
-        f"<li><b>{text(site.frame.function)}</b> at {text(site.place)} made "
-        f"{format_bytes(site.temporary_bytes)} of large temporaries</li>"
-        for site in report.worth_fusing()
-    )
-    return items and f'<h2>Where pyws.fused may save most</h2><ul id="fuse">{items}</ul>'
-
-
 def render(report: Report) -> str:
     leaders = {site for measure, _, _ in MEASURES for site in report.ranked(measure)[: MOST_ROWS // len(MEASURES)]}
     sites = [site for site in report.ranked("total_bytes") if site in leaders]
@@ -80,9 +101,9 @@ def render(report: Report) -> str:
         processes=_processes(report.processes),
         peak=flame_graph(report.stacks, "peak_bytes"),
         churn=flame_graph(report.stacks, "total_bytes"),
-        hints=_hints(report),
+        findings="".join(f"<li>{text(finding)}</li>" for finding in findings(report)),
+        times=_times(report),
         shown=f"{len(sites):,} of {len(report.lines):,}",
-        header="".join(f"<th><button>{title}</button></th>" for title in titles),
-        rows="\n".join(map(_row, sites)),
+        lines=_table("lines", titles, map(_row, sites)),
         suggestion=escape(report.suggestion().to_json(), quote=False),
     )

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 def _enforce(recording: Trace, measure: str, limit: int, complaint: str) -> None:
     from pyws._text import format_bytes
+    from pyws._tracing.plain import top_lines
     from pyws._tracing.stacks import is_importing
     from pyws._tracing.summary import Report
     from pyws._tracing.trace import summarise
@@ -29,7 +30,7 @@ def _enforce(recording: Trace, measure: str, limit: int, complaint: str) -> None
     report = Report([dataclasses.replace(own, sites=[site for site in own.sites if not is_importing(site.stack)])])
     if report.total(measure) > limit:
         heading = f"{format_bytes(report.total(measure))} of arrays {complaint} {format_bytes(limit)}"
-        pytest.fail(f"{heading}:\n{report.top_lines(measure)}", pytrace=False)
+        pytest.fail(f"{heading}:\n{top_lines(report, measure)}", pytrace=False)
 
 
 class _ArrayBudget:

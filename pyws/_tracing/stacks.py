@@ -1,6 +1,7 @@
 """Which frames of a call stack are the user's."""
 
 import functools
+import linecache
 import os
 from typing import NamedTuple
 
@@ -31,21 +32,26 @@ def package_of(filename: str) -> str | None:
     return "python" if filename.startswith((_STANDARD_LIBRARY, "<frozen ")) else None
 
 
-def _is_users(frame: Frame) -> bool:
-    return package_of(frame.filename) is None
+def is_users(frame: Frame) -> bool:
+    """Code from a string is mostly a library's, and has no source to show."""
+    return package_of(frame.filename) is None and frame.filename != "<string>"
+
+
+def _is_outside_python_and_numpy(frame: Frame) -> bool:
+    return package_of(frame.filename) not in ("python", "numpy")
 
 
 def trimmed(frames: list[tuple[str, int, str]]) -> Stack:
     """Without pyws, and without what merely started the user's code."""
     stack = [Frame(*frame) for frame in frames if package_of(frame[0]) != "pyws"]
-    return tuple(stack[next((index for index, frame in enumerate(stack) if _is_users(frame)), 0) :])
+    return tuple(stack[next((index for index, frame in enumerate(stack) if is_users(frame)), 0) :])
 
 
 def up_to_blamed(stack: Stack) -> Stack:
     """It ends with the user's innermost frame or, if there is none, with the package that was run."""
-    for excluded in (lambda package: package is not None, lambda package: package in ("python", "numpy")):
+    for may_be_blamed in (is_users, _is_outside_python_and_numpy):
         for index in reversed(range(len(stack))):
-            if not excluded(package_of(stack[index].filename)):  # type: ignore[no-untyped-call]
+            if may_be_blamed(stack[index]):
                 return stack[: index + 1]
     return (NOWHERE,)
 
@@ -55,7 +61,9 @@ def is_importing(stack: Stack) -> bool:
     return any(frame.filename.startswith("<frozen importlib") for frame in stack[len(up_to_blamed(stack)) :])
 
 
-def is_plain_numpy(stack: Stack) -> bool:
-    """Whether the user's line called NumPy itself, and no other library."""
-    blamed = up_to_blamed(stack)
-    return blamed != (NOWHERE,) and all(package_of(frame.filename) == "numpy" for frame in stack[len(blamed) :])
+def short_name(frame: Frame) -> str:
+    return f"{frame.function} ({os.path.basename(frame.filename)}:{frame.line})"
+
+
+def source_of(frame: Frame) -> str:
+    return linecache.getline(frame.filename, frame.line).strip()[:200]

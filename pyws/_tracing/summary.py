@@ -1,29 +1,29 @@
-"""The findings of a trace, as data, as text and as JSON."""
+"""What the traces of a program's processes recorded, summed by stack, line and function."""
 
 import collections
 import functools
-import linecache
-import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pyws._config.configuration import WorkspaceConfiguration
 from pyws._config.policies import SpillPolicy
-from pyws._text import format_bytes, text_table
+from pyws._text import format_bytes
 from pyws._tracing.residency import Sample
-from pyws._tracing.stacks import Frame, Stack, is_plain_numpy, up_to_blamed
+from pyws._tracing.stacks import Frame, Stack, is_users, source_of, up_to_blamed
+from pyws._tracing.timing import Timed
 
 # A total of each site, its column's title, and the question that it answers.
 MEASURES = (
     ("total_bytes", "allocated", "Lines that churn the most bytes"),
     ("peak_bytes", "at peak", "Alive at the peak"),
     ("outlived_bytes", "outlived scope", "Outlived their scope"),
-    ("spilled_bytes", "spilled", "Spilled to the heap"),
+    ("spilled_bytes", "spilled", "Spilled out of their workspace"),
     ("live_bytes", "still alive", "Still alive"),
 )
 TOTALS = ("allocations", *(measure for measure, _, _ in MEASURES), "temporary_bytes")
-JSON_FORMAT = 1
+_LEAST_FUSABLE_SHARE = 0.1  # of the time; a smaller one is lost in the noise of a comparison
+_MOST = 0.8
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Site:
 
     @property
     def source(self) -> str:
-        return linecache.getline(self.frame.filename, self.frame.line).strip()[:200]
+        return source_of(self.frame)
 
     def totals(self) -> dict[str, int]:
         return {name: getattr(self, name) for name in TOTALS}
@@ -65,8 +65,19 @@ def _merged(sites: Iterable[Site], key: Callable[[Site], object], stack: Callabl
     ]
 
 
-def _ranked(sites: Iterable[Site], measure: str) -> list[Site]:
+def _function(frame: Frame) -> tuple[str, str]:
+    return frame.filename, frame.function
+
+
+def ranked_by(sites: Iterable[Site], measure: str) -> list[Site]:
     return sorted((site for site in sites if getattr(site, measure)), key=lambda site: -getattr(site, measure))
+
+
+class Candidate(NamedTuple):
+    """A function that fusing may speed up. Its site is at its dearest line."""
+
+    site: Site
+    fusable_seconds: float
 
 
 @dataclass(frozen=True)
@@ -79,6 +90,7 @@ class Process:
     samples: list[Sample]
     peak_resident: int
     is_finished: bool
+    times: list[Timed]
 
     def as_data(self) -> dict[str, Any]:
         stacks = [{"frames": [frame._asdict() for frame in site.stack], **site.totals()} for site in self.sites]
@@ -86,19 +98,24 @@ class Process:
         return {name: value for name, value in vars(self).items() if name != "sites"} | {
             "samples": samples,
             "stacks": stacks,
+            "times": [line.as_data() for line in self.times],
         }
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:
         sites = [Site(tuple(Frame(**frame) for frame in site.pop("frames")), **site) for site in data.pop("stacks")]
         samples = [Sample(**sample) for sample in data.pop("samples")]
-        return cls(sites=sites, samples=samples, **data)
+        times = [Timed.from_data(line) for line in data.pop("times")]
+        return cls(sites=sites, samples=samples, times=times, **data)
 
     def total(self, measure: str) -> int:
         return sum(getattr(site, measure) for site in self.sites)
 
+    def highest_sample(self) -> Sample:
+        return max(self.samples, key=lambda sample: sample.resident, default=Sample(0, 0, 0, 0))
+
     def describe_peak(self) -> str:
-        top = max(self.samples, key=lambda sample: sample.resident, default=Sample(0, 0, 0, 0))
+        top = self.highest_sample()
         return (
             f"{format_bytes(self.peak_resident)} resident at most. The highest sample has {format_bytes(top.arrays)} "
             f"of live arrays, {format_bytes(top.idle)} of idle pages and {format_bytes(top.other)} of everything else."
@@ -129,63 +146,60 @@ class Report:
         return sum(getattr(site, measure) for site in self.stacks)
 
     def ranked(self, measure: str) -> list[Site]:
-        return _ranked(self.lines, measure)
+        return ranked_by(self.lines, measure)
 
-    def worth_fusing(self) -> list[Site]:
-        """The user's functions with the most bytes in temporaries, each given by its busiest line."""
-        direct = _ranked((site for site in self.stacks if is_plain_numpy(site.stack)), "temporary_bytes")
-        functions = _merged(direct, lambda site: (site.frame.filename, site.frame.function), lambda site: (site.frame,))
-        return _ranked(functions, "temporary_bytes")[:5]
+    @functools.cached_property
+    def times(self) -> list[Timed]:
+        """By line, over all threads and processes, dearest first."""
+        sums: dict[Frame, Timed] = {}
+        for frame, seconds, streaming in (line for process in self.processes for line in process.times):
+            before = sums.get(frame, Timed(frame, 0, 0))
+            sums[frame] = Timed(frame, before.seconds + seconds, before.streaming_seconds + streaming)
+        return sorted(sums.values(), key=lambda line: -line.seconds)
+
+    @property
+    def busy_seconds(self) -> float:
+        return sum(line.seconds for line in self.times)
+
+    @functools.cached_property
+    def fusable(self) -> dict[Frame, float]:
+        """The seconds of streaming on each line that also made large temporaries."""
+        with_temporaries = {site.frame for site in self.lines if site.temporary_bytes}
+        return {line.frame: line.streaming_seconds for line in self.times if line.frame in with_temporaries}
+
+    @property
+    def fusable_seconds(self) -> float:
+        return sum(self.fusable.values())
+
+    def worth_fusing(self) -> list[Candidate]:
+        """The user's functions with the most of that time. There are none if all of it is little."""
+        if self.fusable_seconds <= _LEAST_FUSABLE_SHARE * self.busy_seconds:
+            return []
+        seconds: dict[object, float] = collections.defaultdict(float)
+        for frame, fusable in self.fusable.items():
+            seconds[_function(frame)] += fusable
+        lines = sorted(self.lines, key=lambda site: -self.fusable.get(site.frame, 0))
+        sites = _merged(lines, lambda site: _function(site.frame), lambda site: site.stack)
+        candidates = [
+            Candidate(site, seconds[_function(site.frame)]) for site in sites if seconds[_function(site.frame)]
+        ]
+        return sorted(candidates, key=lambda each: -each.fusable_seconds)[:5]
+
+    def best_to_decorate(self) -> Frame | None:
+        """The innermost of the user's functions whose calls hold most of that time. The decorator follows calls."""
+        temporaries = {site.frame: site.temporary_bytes for site in self.lines}
+        seconds: dict[tuple[str, str], float] = collections.defaultdict(float)
+        places: dict[tuple[str, str], tuple[int, Frame]] = {}
+        for site in reversed(ranked_by(self.stacks, "temporary_bytes")):
+            callers = {_function(frame): (depth, frame) for depth, frame in enumerate(site.stack) if is_users(frame)}
+            places |= callers
+            for function in callers:
+                seconds[function] += self.fusable.get(site.frame, 0) * site.temporary_bytes / temporaries[site.frame]
+        covering = [places[function] for function in places if seconds[function] > _MOST * self.fusable_seconds]
+        innermost = max(covering)[1] if covering else None
+        return innermost if innermost and not innermost.function.startswith("<") else None
 
     def suggestion(self) -> WorkspaceConfiguration:
         """Sized for the peak from the start, and free to grow."""
         mebibytes = -(-max(process.total("peak_bytes") for process in self.processes) // (1 << 20))
         return WorkspaceConfiguration(initial_size=mebibytes << 20, policy_spill=SpillPolicy.REALLOCATE)
-
-    def top_lines(self, measure: str, most: int = 10) -> str:
-        sites = self.ranked(measure)
-        # The count is of all that a line allocated, so it would mislead beside the other measures.
-        first = 0 if measure == "total_bytes" else 1
-        header = ("allocations", "bytes", "line", "source")[first:]
-        rows = [
-            (f"{site.allocations:,}", format_bytes(getattr(site, measure)), site.place, site.source)[first:]
-            for site in sites[:most]
-        ]
-        rest = f"\n... and {len(sites) - most} more lines" if len(sites) > most else ""
-        return text_table(header, rows) + rest if rows else "nothing"
-
-    def as_text(self) -> str:
-        own = self.processes[0]
-        parts = [f"{self.total('allocations'):,} allocations in {own.seconds:.3g} s\n{own.describe_peak()}"]
-        for measure, _, question in MEASURES:
-            total = self.total(measure)
-            parts.append(f"{question}: {format_bytes(total)} ({total} bytes)\n{self.top_lines(measure)}")
-        if stacks := _ranked(self.stacks, "peak_bytes")[:5]:
-            rows = [(format_bytes(site.peak_bytes), _calls(site.stack)) for site in stacks]
-            parts.append("Call stacks at the peak\n" + text_table(("bytes", "calls"), rows))
-        if functions := self.worth_fusing():
-            hints = [(format_bytes(site.temporary_bytes), site.frame.function, site.place) for site in functions]
-            parts.append("Where pyws.fused may save most\n" + text_table(("temporaries", "function", "line"), hints))
-        return "\n\n".join([*parts, f"Suggested configuration:\n{self.suggestion().to_json()}"])
-
-    def as_data(self) -> dict[str, Any]:
-        def rows(sites: list[Site]) -> list[dict[str, Any]]:
-            return [{**site.frame._asdict(), "source": site.source, **site.totals()} for site in sites]
-
-        return {
-            "pyws_report": JSON_FORMAT,
-            "note": self.note,
-            "totals": {name: self.total(name) for name in TOTALS} | {"peak_resident": self.peak_resident},
-            "lines": rows(self.ranked("allocations")),
-            "worth_fusing": rows(self.worth_fusing()),
-            "suggestion": self.suggestion().__getstate__(),
-            "processes": [process.as_data() for process in self.processes],
-        }
-
-
-def short_name(frame: Frame) -> str:
-    return f"{frame.function} ({os.path.basename(frame.filename)}:{frame.line})"
-
-
-def _calls(stack: Stack) -> str:
-    return " > ".join(map(short_name, up_to_blamed(stack)[-5:]))

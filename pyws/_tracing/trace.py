@@ -13,12 +13,15 @@ from pyws._errors import ScopeError
 from pyws._scopes import hook
 from pyws._tracing.capture import Recorder
 from pyws._tracing.instrumentation import CREATED, DESTROYED, LogEntry
+from pyws._tracing.plain import as_data, as_text
 from pyws._tracing.residency import Residency
 from pyws._tracing.stacks import up_to_blamed
 from pyws._tracing.summary import TOTALS, Process, Report, Site
+from pyws._tracing.timing import Timing
 
 
-def _stop_listening(recorder: Recorder, residency: Residency) -> None:
+def _stop_listening(recorder: Recorder, residency: Residency, timing: Timing) -> None:
+    timing.stop()
     residency.stop()
     recorder.forget()
     hook.unwatch_heap(recorder)
@@ -30,6 +33,7 @@ class Trace:
     def __init__(self) -> None:
         self._recorder = Recorder()
         self._residency: Residency | None = None
+        self._timing: Timing | None = None
         self._is_finished = False
         self._prefix = os.urandom(4).hex()
         self._started: float | None = None
@@ -39,14 +43,15 @@ class Trace:
             raise ScopeError("a trace records only once; call pyws.trace() again")
         self._started = time.time()
         hook.watch_heap(self._recorder)
-        self._residency = Residency(self._recorder)
-        self._stop_listening = weakref.finalize(self, _stop_listening, self._recorder, self._residency)
+        self._residency, self._timing = Residency(self._recorder), Timing(self._recorder)
+        self._stop_listening = weakref.finalize(self, _stop_listening, self._recorder, self._residency, self._timing)
         self._stop_listening.atexit = False
         self._recorder.begin()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._residency and not self._is_finished:
+        if self._residency and self._timing and not self._is_finished:
+            self._timing.stop()
             self._residency.stop()
             self._residency.catch_up()
             self._recorder.end()
@@ -88,8 +93,8 @@ class Trace:
         return not self._recorder.is_live(int(match[1]), int(match[2], 16))
 
     def report(self) -> str:
-        """Which lines churn, peak, outlive their scope, spill and remain, then a suggested configuration as JSON."""
-        return summarise(self).as_text()
+        """The findings; which lines churn, peak, outlive their scope, spill and remain; and a configuration as JSON."""
+        return as_text(summarise(self))
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Write the report as one page that needs no network."""
@@ -99,7 +104,7 @@ class Trace:
 
     def to_json(self, path: str | os.PathLike[str] | None = None) -> str:
         """The report as JSON, for scripts. With a path, it is also written there."""
-        text = json.dumps(summarise(self).as_data())
+        text = json.dumps(as_data(summarise(self)))
         if path is not None:
             Path(path).write_text(text, encoding="utf-8")
         return text
@@ -117,10 +122,9 @@ def summarise(recording: Trace, name: str = "MainProcess") -> Report:
         if site["allocations"]
     ]
     samples, peak = (list(residency.samples), residency.peak) if residency else ([], 0)
-    timeline = recorder.timeline()
-    return Report(
-        [Process(name, os.getpid(), sites, recorder.duration, timeline, samples, peak, recording._is_finished)]
-    )
+    timeline, is_finished = recorder.timeline(), recording._is_finished
+    times = recording._timing.lines() if recording._timing else []
+    return Report([Process(name, os.getpid(), sites, recorder.duration, timeline, samples, peak, is_finished, times)])
 
 
 def trace() -> Trace:

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from tests.cli.test_cli import PYWS, run
+from tests.cli.commands import PYWS, run
 
 WORKERS = """
 import concurrent.futures, multiprocessing, subprocess, sys
@@ -44,7 +44,8 @@ def test_workers_have_workspaces_and_a_share_of_the_report(tmp_path, how):
     done = run(*PYWS, "run", "--config", "config.json", "--report", "out.json", "program.py", how, cwd=tmp_path)
     assert (done.stdout, done.stderr) == ("{(99000000, True)}\nFalse\n", "")
     report = json.loads((tmp_path / "out.json").read_text())
-    assert [line["total_bytes"] // 8_000_000 for line in report["lines"] if line["function"] == "work"] == [4]
+    (line,) = [line for line in report["lines"] if line["function"] == "work"]
+    assert (line["total_bytes"] // 8_000_000, "np.ones(length)" in line["source"]) == (4, True)
     assert 2 <= len(report["processes"]) <= 3 and all(process["is_finished"] for process in report["processes"])
     assert report["totals"]["peak_resident"] == sum(process["peak_resident"] for process in report["processes"])
 
@@ -73,3 +74,50 @@ def test_a_traced_program_sees_no_extra_thread_and_forks_without_a_warning(tmp_p
     command = sys.executable, "-W", "always", "-m", "pyws", "run", "--report", "out.html", "program.py"
     done = run("env", "OPENBLAS_NUM_THREADS=1", *command, cwd=tmp_path)
     assert (done.stdout, done.stderr) == ("1\n", "")
+
+
+def test_sigterm_ends_a_traced_program_that_never_releases_the_gil(tmp_path):
+    (tmp_path / "program.py").write_text(
+        "import numpy\nkept = numpy.empty(1 << 20)\nprint(flush=True)\nsum(range(10**13))"
+    )
+    with subprocess.Popen([*PYWS, "run", "--report", "out.json", "program.py"], cwd=tmp_path, stdout=-1) as process:
+        try:
+            process.stdout.readline()
+            time.sleep(0.2)
+            process.terminate()
+            assert process.wait(60) == -signal.SIGTERM
+        finally:
+            process.kill()
+    assert json.loads((tmp_path / "out.json").read_text())["totals"]["total_bytes"] == 8 << 20
+
+
+@pytest.mark.parametrize(
+    ("ending", "length", "status"),
+    [
+        ("os._exit(3)", 1000, 3),
+        ("os.execlp('true', 'true')", 1000, 0),
+        ("os.abort()", 1000, -signal.SIGABRT),
+        ("ctypes.CDLL(None)._exit(4)", 1 << 20, 4),
+        ("os.kill(os.getpid(), signal.SIGKILL)", 1 << 20, -signal.SIGKILL),
+        ("os.kill(os.getpid(), signal.SIGUSR1)", 1 << 20, -signal.SIGUSR1),
+    ],
+)
+def test_a_program_that_ends_without_a_shutdown_has_its_arrays_in_the_report(tmp_path, ending, length, status):
+    (tmp_path / "program.py").write_text(
+        "import ctypes, os, resource, signal, numpy\nresource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
+        f"kept = numpy.empty({length})\n{ending}"
+    )
+    done = run("env", f"TMPDIR={tmp_path}", *PYWS, "run", "--report", "out.json", "program.py", cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (status, "")
+    assert json.loads((tmp_path / "out.json").read_text())["totals"]["total_bytes"] == 8 * length
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["out.json", "program.py"]
+
+
+def test_a_traced_program_goes_on_after_a_failed_exec_and_can_pickle_os_exit(tmp_path):
+    (tmp_path / "program.py").write_text(
+        "import contextlib, os, pickle, numpy\nassert pickle.loads(pickle.dumps(os._exit)) is os._exit\n"
+        "with contextlib.suppress(OSError): os.execv('missing', ['missing'])\nnumpy.empty(1000)"
+    )
+    assert run(*PYWS, "run", "--report", "out.json", "program.py", cwd=tmp_path).stderr == ""
+    report = json.loads((tmp_path / "out.json").read_text())
+    assert (report["note"], report["totals"]["total_bytes"]) == ("", 8000)

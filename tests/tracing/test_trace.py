@@ -1,7 +1,4 @@
 import json
-import linecache
-import os
-import shutil
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +6,6 @@ import numpy as np
 import pytest
 
 import pyws
-from pyws._tracing.charts import round_step
 from pyws._tracing.trace import summarise
 from tests.support import MIB, native_memory, resident, run_python
 
@@ -38,7 +34,9 @@ def test_the_report_answers_each_question_with_the_users_lines():
     assert by_source(recording, "spilled_bytes") == {"spill": 8 * MIB}
     assert by_source(recording, "live_bytes") == {"outside": MIB, "result": result.nbytes}
     report = recording.report()
-    assert all(text in report for text in (f"{__file__}:", "np.zeros_like(kept", "Spilled to the heap: 8.0 MiB"))
+    assert all(
+        text in report for text in (f"{__file__}:", "np.zeros_like(kept", "Spilled out of their workspace: 8.0 MiB")
+    )
     suggested = pyws.WorkspaceConfiguration.from_json(report.partition("Suggested configuration:")[2])
     assert suggested.initial_size == 10 * MIB
 
@@ -113,44 +111,6 @@ def test_an_empty_trace_reports(tmp_path):
     assert recording.report().startswith("0 allocations")
 
 
-def test_the_page_works_in_a_browser_offline_and_keeps_text_as_text(tmp_path):
-    browser_path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not browser_path and not os.environ.get("CI"):
-        pytest.skip("needs Chromium on the PATH")
-    sync_playwright = pytest.importorskip("playwright.sync_api").sync_playwright
-    attack = "<img src=x onerror=\"document.title='hacked'\"> $rows"
-    source = f"for _ in range(3): np.empty(10)  # {attack}\nnp.empty(1_000_000)\n"
-    (script := tmp_path / f"{attack}.py").write_text(source)
-    with pyws.trace() as recording, pyws.Workspace(id=attack, max_size=MIB):
-        exec(compile(source, script, "exec"))
-    recording.to_html(tmp_path / "report.html")
-    linecache.clearcache()
-    with sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-        page = playwright.chromium.launch(executable_path=browser_path, args=flags).new_page(offline=True)
-        requests, errors = [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        page.goto((tmp_path / "report.html").as_uri())
-        calls = page.locator("td:nth-child(3)")
-        assert calls.all_inner_texts() == ["1", "3"]
-        for order in (["3", "1"], ["1", "3"]):
-            page.get_by_role("button", name="allocations").click()
-            assert calls.all_inner_texts() == order
-        assert attack in page.locator("code").last.inner_text()
-        assert attack in page.locator("td").first.inner_text()
-        assert all(page.locator(f"path.{mark}").get_attribute("d") for mark in ("cycles", "spills"))
-        assert page.locator("path.area").bounding_box()["height"] > 100
-        assert "1 smaller call, 240 B" in page.locator(".flames").last.text_content()
-        flames = page.locator(".flames[data-measure=total_bytes] button.own")
-        assert attack in flames.last.get_attribute("title")
-        flames.last.click()
-        assert page.locator(".wide").count() > 1
-        assert page.locator("path.other").bounding_box()["height"] > 50
-        assert json.loads(page.locator("#suggestion").inner_text())["initial_size"] == 8 * MIB
-        assert (page.title(), page.locator("img").count(), len(requests), errors) == ("pyws trace", 0, 1, [])
-
-
 def test_callers_of_a_helper_are_told_apart_and_installed_packages_are_passed_over(tmp_path):
     (tmp_path / "site-packages").mkdir()
     library = {"np": np}
@@ -187,23 +147,3 @@ def test_resident_memory_is_split_into_arrays_idle_pages_and_the_rest():
     assert last["arrays"] + last["idle"] == pytest.approx(kept.nbytes + 60 * MIB, abs=2 * MIB)
     assert last["other"] - before == pytest.approx(len(unseen), abs=10 * MIB)
     assert report["totals"]["peak_resident"] - before > 190 * MIB
-
-
-def test_the_function_with_the_most_temporaries_is_pointed_at():
-    def chain(a):
-        return np.sqrt(a * a + np.abs(a)) * np.tanh(a)
-
-    def keeps(a):
-        return [a + number for number in range(50)]
-
-    with pyws.trace() as recording:
-        kept = keeps(np.ones(50_000))
-        for array in kept:
-            chain(array)
-    assert json.loads(recording.to_json())["worth_fusing"][0]["function"] == "chain"
-    assert "pyws.fused" in recording.report()
-
-
-@pytest.mark.parametrize(("span", "step"), [(0.0037, 0.001), (1, 0.2), (7, 2), (29, 5), (1014, 200)])
-def test_axes_have_round_numbers(span, step):
-    assert round_step(span) == pytest.approx(step)

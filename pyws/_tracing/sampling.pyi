@@ -1,0 +1,3 @@
+from types import CodeType
+
+def look_after(seconds: float) -> tuple[float, list[tuple[list[tuple[str, int, str]], CodeType, int]]]: ...

@@ -1,0 +1,97 @@
+import json
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import pyws
+from pyws._tracing.timing import Activity, activity_at
+
+
+class Probe:
+    """Notes what its caller's instruction is taken for."""
+
+    def note(self, *arguments):
+        caller = sys._getframe(1)
+        self.activity = activity_at(caller.f_code, caller.f_lasti)
+
+    __add__ = __matmul__ = __lt__ = __setitem__ = sqrt = sum = fft = matmul = sleep = note
+
+
+@pytest.mark.parametrize(
+    ("source", "activity"),
+    [
+        ("x + 1", Activity.STREAMING),
+        ("x < 1", Activity.STREAMING),
+        ("x[0] = 1", Activity.STREAMING),
+        ("x.sqrt(x.fft)", Activity.STREAMING),
+        ("[x][0].sum()", Activity.STREAMING),
+        ("x @ 1", Activity.OTHER),
+        ("x.fft(x.sqrt)", Activity.OTHER),
+        ("x.matmul(1)", Activity.OTHER),
+        ("x.sleep(1)", Activity.WAITING),
+    ],
+)
+def test_an_instruction_is_told_by_its_operator_or_callee(source, activity):
+    exec(source, {"x": (probe := Probe())})
+    assert probe.activity is activity
+
+
+def report_on(*steps):
+    """Each step runs for its share of a second."""
+    with pyws.trace() as recording:
+        for step, seconds in steps:
+            end = time.monotonic() + seconds
+            while time.monotonic() < end:
+                step()
+    return json.loads(recording.to_json())
+
+
+A = np.ones((500, 500))
+
+
+def chain():
+    return np.sqrt(A * A + np.abs(A)) * np.tanh(A)
+
+
+def products():
+    return A @ A @ A
+
+
+def untouched():
+    return np.empty(1 << 24).size
+
+
+def test_advice_follows_the_time_that_fusing_can_save_and_not_the_bytes():
+    report = report_on((untouched, 0.1), (products, 0.3), (chain, 0.5))
+    assert report["lines"][0]["function"] == "untouched"
+    assert [each["function"] for each in report["worth_fusing"]] == ["chain"]
+    assert "in chain (test_timing.py:" in report["findings"][0] and "fused on chain " in report["findings"][1]
+
+
+def test_the_decorator_is_advised_for_the_caller_that_covers_its_helpers():
+    def other_chain():
+        return np.sqrt(A * A + np.abs(A)) * np.tanh(A)
+
+    def step():
+        return chain() + other_chain()
+
+    assert "fused on step in test_timing.py" in report_on((step, 0.6))["findings"][1]
+
+
+def test_a_program_with_little_to_fuse_is_told_so():
+    report = report_on((products, 0.5), (chain, 0.005))
+    assert (report["worth_fusing"], report["times"][0]["source"]) == ([], "return A @ A @ A")
+    assert report["findings"][0].startswith("Fusing would gain little")
+
+
+def test_threads_that_wait_take_no_share_of_the_time():
+    done = threading.Event()
+    (thread := threading.Thread(target=lambda: done.wait())).start()
+    report = report_on((chain, 0.2), (lambda: time.sleep(0.1), 0.2))
+    done.set()
+    thread.join()
+    assert sum(line["seconds"] for line in report["times"] if line["function"] == "<lambda>") < 0.05
+    assert "chain" in [line["function"] for line in report["times"]]
