@@ -1,7 +1,7 @@
 from libc.stdint cimport uint64_t
 
 from pyws._alloc.budget cimport Budget, budget_try_charge
-from pyws._alloc.heap cimport HeapState, Request
+from pyws._alloc.heap cimport HeapState
 from pyws._alloc.recent cimport Recent
 from pyws._alloc.slabs cimport ALIGNMENT, LARGEST_TINY, Slabs, slab_give, slab_key, slab_take
 from pyws._arena cimport Block
@@ -16,9 +16,6 @@ cdef enum DebugMode:
     POISON
 
 cdef DebugMode debug_mode
-
-cdef enum:
-    SMALLEST_LARGE = 64 << 10
 
 # A cache in front of a heap, which serves tiny and small blocks without the heap's lock. Pools share caches, so a
 # dead pool's survivor costs only its slot. With a GIL a heap has one; without, enough that threads seldom meet.
@@ -44,9 +41,6 @@ cdef struct PoolState:
     Budget budget
     bint retired  # new requests go to malloc
     bint purges  # each block goes back to the system as it dies
-    size_t warm_size  # bytes to keep from the first cycle on
-    size_t ring_settled_size
-    double ring_steps  # overallocated
     size_t zeros_in_cycle
     Refusal refusal
     void* owner
@@ -55,7 +49,6 @@ cdef struct PoolState:
 
 # The caller holds the cache's lock.
 cdef void flush(Cache* cache) noexcept nogil
-cdef Block* take_from_heap(PoolState* pool, HeapState* heap, Request* request) noexcept nogil
 cdef void* refuse(PoolState* pool, size_t size, int error) noexcept nogil
 
 # These take it themselves.

@@ -4,7 +4,7 @@ from libc.errno cimport ENOMEM
 from libc.stdlib cimport calloc, free, malloc, realloc
 from libc.string cimport memcpy, memset
 
-from pyws._alloc.budget cimport budget_admits, budget_repeated_growth, budget_spill, budget_stretch
+from pyws._alloc.budget cimport budget_admits, budget_spill, budget_stretch
 from pyws._alloc.heap cimport (
     LARGE,
     SMALL,
@@ -13,21 +13,21 @@ from pyws._alloc.heap cimport (
     TINY,
     ZONES,
     Kind,
+    Request,
     heap_give,
     heap_move_out,
     heap_resize,
     heap_take,
 )
 from pyws._alloc.pages cimport Span
+from pyws._alloc.placement cimport GAP
 from pyws._alloc.recent cimport recent_pop, recent_push, recent_take
 from pyws._alloc.slabs cimport SLAB, SLOT_SIZES, slab_is_empty, slab_start, slab_unlink
-from pyws._alloc.zeros cimport VERY_LARGE, pattern_number
+from pyws._alloc.tuning cimport CLEAR_WITHOUT_GIL_FROM, REPORTED_SPILL, VERY_LARGE
+from pyws._alloc.zeros cimport pattern_number
 from pyws._system cimport memory
 from pyws._system.compiler cimport excess, likely
 from pyws._system.table cimport table_make_room, table_pop, table_put
-
-from numpy import __version__ as numpy_version
-from numpy.lib import NumpyVersion
 
 
 cdef extern from "Python.h" nogil:
@@ -35,15 +35,9 @@ cdef extern from "Python.h" nogil:
     void PyEval_RestoreThread(void* thread)
 
 cdef enum:
-    SMALLEST_LAZY = 128 << 10
-    CLEAR_WITHOUT_GIL_FROM = 1 << 20
-    REPORTED_SPILL = 1 << 20
     POISON_BYTE = 0xFF  # NaN in every float type
 
 cdef size_t LARGEST_REQUEST = <size_t>1 << 60  # sums of a few sizes cannot overflow
-
-# Before 2.0.2, NumPy takes arrays that touch for ones that overlap, and then runs loops that give other bits.
-cdef size_t GAP = ALIGNMENT if NumpyVersion(numpy_version) < "2.0.2" else 0
 
 debug_mode = DISABLED
 
@@ -91,36 +85,20 @@ cdef void flush(Cache* cache) noexcept nogil:
 # Allocating
 
 cdef inline Kind kind_for(PoolState* pool, size_t size) noexcept nogil:
-    if size >= SMALLEST_LARGE or pool.cache.heap.is_ring:
+    if size >= pool.cache.heap.placement.large_from:
         return LARGE
     return SMALL if size > LARGEST_TINY else TINY
-
-
-cdef inline size_t expected_reuse(PoolState* pool, size_t size) noexcept nogil:
-    if pool.cache.heap.is_ring:
-        return pool.budget.capacity
-    return max(pool.warm_size, budget_repeated_growth(&pool.budget, size))
-
-
-cdef Block* take_from_heap(PoolState* pool, HeapState* heap, Request* request) noexcept nogil:
-    cdef double length
-    request.expected = expected_reuse(pool, request.size)
-    if heap.is_ring:
-        # A capacity that one spike has stretched is not walked for ever, or none of its pages would go idle.
-        length = max(<double>pool.ring_settled_size, pool.ring_steps * pool.budget.last_step)
-        request.ring_length = <size_t>(min(length, <double>pool.budget.capacity) + pool.ring_steps * GAP)
-    return heap_take(heap, request)
 
 
 cdef inline size_t place(PoolState* pool, size_t size, Request* request) noexcept nogil:
     """The address of a new block, or 0 if the system refuses."""
     cdef Cache* cache = pool.cache
     cdef Block* block = NULL
-    request.kind = kind_for(pool, size)
+    request.kind, request.budget = kind_for(pool, size), &pool.budget
     if request.kind == TINY:
         block, request.size = cache.slabs.open[size // ALIGNMENT], SLAB
         if not block:
-            block = take_from_heap(pool, cache.heap, request)
+            block = heap_take(cache.heap, request)
             if not block:
                 return 0
             table_put(&cache.blocks, slab_key(block.address), block)
@@ -134,7 +112,7 @@ cdef inline size_t place(PoolState* pool, size_t size, Request* request) noexcep
         request.dirty = Span(block.address, block.address + size)
     else:
         request.size = size + GAP
-        block = take_from_heap(pool, cache.heap, request)
+        block = heap_take(cache.heap, request)
         if not block:
             return 0
     block.charge = size
@@ -182,8 +160,7 @@ cdef inline void* allocate(PoolState* pool, size_t asked, bint zeroed, Request* 
         if pool.budget.fails and debug_mode != SPILL_EVERYTHING:
             return refuse(pool, asked, 0)
         return spill(pool, size, zeroed)
-    cdef bint prefers_clearing = pool.cache.heap.is_ring or debug_mode == POISON
-    if zeroed and size >= (<size_t>VERY_LARGE if prefers_clearing else <size_t>SMALLEST_LAZY):
+    if zeroed and size >= (<size_t>VERY_LARGE if debug_mode == POISON else pool.cache.heap.placement.lazy_from):
         request.pattern = pattern_number(size, pool.zeros_in_cycle)
         pool.zeros_in_cycle += 1
     cdef size_t address = place(pool, size, request)
@@ -288,7 +265,7 @@ cdef bint resize_in_place(PoolState* pool, Block* block, size_t size) noexcept n
     if block.kind == TINY:
         return size == block.charge
     forbid(block.address + size, excess(block.charge, size))
-    if not heap_resize(pool.cache.heap, block, size + GAP, expected_reuse(pool, growth)):
+    if not heap_resize(pool.cache.heap, block, size + GAP, &pool.budget):
         return False
     permit(block.address + block.charge, growth)
     pool.budget.live -= block.charge

@@ -3,11 +3,30 @@
 from libc.errno cimport EOPNOTSUPP
 from libc.string cimport memset
 
+from pyws._alloc.tuning cimport SAMPLES, WIPED_SHARE
 from pyws._system cimport memory
-from pyws._system.compiler cimport permit, round_down, round_up
+from pyws._system.compiler cimport holds_a_one, permit, round_down, round_up, store_pointer
 
 cdef enum:
-    WIPED_SHARE = 128  # zeroing more than one part in so many is dearer than a purge
+    SAMPLE_BYTES = 4096
+
+
+cdef int written_samples(Extent extent) noexcept nogil:
+    """Of SAMPLES pages, evenly spread, how many are not all zeros. Unlike residency, it sees into a huge page."""
+    cdef size_t index, half_step = extent.size // (2 * SAMPLES)
+    cdef int count = 0
+    for index in range(SAMPLES):
+        count += holds_a_one(round_down(extent.address + half_step * (2 * index + 1), SAMPLE_BYTES), SAMPLE_BYTES)
+    return count
+
+
+cdef void unmap_pages(Backing* backing, Extent extent, Segment* segment) noexcept nogil:
+    permit(extent.address, extent.size)
+    memory.unmap(extent.address, extent.size)
+
+
+cdef int reserve_nothing(Backing* backing, Extent extent) noexcept nogil:
+    return 0
 
 
 # RAM
@@ -25,10 +44,6 @@ cdef int map_ram(Backing* backing, Extent* extent, bint exactly_there, Access ac
     return error
 
 
-cdef int reserve_ram(Backing* backing, Extent extent) noexcept nogil:
-    return 0
-
-
 cdef int purge_ram(Backing* backing, Extent extent, bint is_last) noexcept nogil:
     return memory.discard(extent.address, extent.size)
 
@@ -39,7 +54,10 @@ cdef size_t touched_ram(Backing* backing, Extent extent) noexcept nogil:
 
 cdef Backing ram_backing(int node) noexcept nogil:
     """Bound to a NUMA node, unless that is negative."""
-    return Backing(map_ram, reserve_ram, purge_ram, touched_ram, NULL, False, False, 0, node)
+    return Backing(
+        map_ram, unmap_pages, reserve_nothing, purge_ram, touched_ram, wipe=NULL,
+        has_huge_pages=True, is_ordered=True, has_offsets=False, first_offset=0, handle=node, returned=NULL,
+    )
 
 
 # A file. It ends with its last reserved byte, so a mapping may reach past its end. The page cache holds it in
@@ -47,7 +65,7 @@ cdef Backing ram_backing(int node) noexcept nogil:
 
 cdef int map_file(Backing* backing, Extent* extent, bint exactly_there, Access access) noexcept nogil:
     cdef int error = memory.map_memory(&extent.address, exactly_there, extent.size, backing.handle, extent.offset)
-    if not error and access != AS_NUMPY:
+    if not error and access >= MOSTLY_UNTOUCHED:
         memory.advise_random(extent.address, extent.size)
     return error
 
@@ -109,7 +127,10 @@ cdef bint wipe_file(Backing* backing, Extent extent) noexcept nogil:
 
 cdef Backing file_backing(int fd) noexcept nogil:
     """The first page is left alone: it marks a named file, and ext4 flushes a file that was truncated to nothing."""
-    cdef Backing backing = Backing(map_file, reserve_file, purge_file, touched_ram, NULL, False, True, memory.PAGE, fd)
+    cdef Backing backing = Backing(
+        map_file, unmap_pages, reserve_file, purge_file, touched_ram, wipe=NULL,
+        has_huge_pages=False, is_ordered=True, has_offsets=True, first_offset=memory.PAGE, handle=fd, returned=NULL,
+    )
     if memory.knows_its_holes(fd):
         backing.touched, backing.wipe = touched_file, wipe_file
     return backing
@@ -121,5 +142,14 @@ cdef int purge_segment(Backing* backing, Extent extent, bint is_last) noexcept n
     return 0  # it goes back with its region
 
 
+cdef void return_segment(Backing* backing, Extent extent, Segment* segment) noexcept nogil:
+    segment.next = backing.returned
+    store_pointer(<void**>&backing.returned, segment)
+
+
 cdef Backing segment_backing() noexcept nogil:
-    return Backing(NULL, reserve_ram, purge_segment, NULL, NULL, True, False, 0, -1)
+    """There may be a segment for each array, so the idle and the purged ones must be found without passing the rest."""
+    return Backing(
+        NULL, return_segment, reserve_nothing, purge_segment, touched=NULL, wipe=NULL,
+        has_huge_pages=False, is_ordered=False, has_offsets=False, first_offset=0, handle=-1, returned=NULL,
+    )

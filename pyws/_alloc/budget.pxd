@@ -13,6 +13,9 @@ cdef struct Budget:
     size_t ceiling  # capacity grows on demand up to here
     double headroom  # and then by this share more than it must
     bint fails  # beyond the ceiling, requests fail rather than spill
+    size_t warm_size  # bytes to keep from the first cycle on
+    size_t settled_capacity  # before any growth on demand
+    double steps  # the cycles that a ring has room for, overallocated
     size_t live
     size_t checked_up_to  # live bytes up to here fit, and set no record; 0 is always safe
     size_t peak
@@ -71,9 +74,9 @@ cdef inline void budget_spill(Budget* budget, size_t size) noexcept nogil:
     budget.mark, budget.checked_up_to = max(budget.mark, budget.live + budget.spilled_live), 0
 
 
-cdef inline size_t budget_repeated_growth(Budget* budget, size_t size) noexcept nogil:
-    """How much of what the last cycle left alive this one has asked for again. In a loop, it replaces that."""
-    return min(budget.last_growth, excess(budget.live + size, budget.live_before))
+cdef inline size_t budget_expected_reuse(Budget* budget, size_t size) noexcept nogil:
+    """Idle bytes that are known to be reused. In a loop, a cycle replaces what the last one left alive."""
+    return max(budget.warm_size, min(budget.last_growth, excess(budget.live + size, budget.live_before)))
 
 
 cdef inline void budget_begin_cycle(Budget* budget) noexcept nogil:

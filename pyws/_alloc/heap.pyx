@@ -1,15 +1,14 @@
-"""The memory that all workspaces of one placement share: its zones, and the idle pages among them."""
+"""The memory that all workspaces in one place share: its zones, and the idle pages among them."""
 
-from libc.errno cimport EAGAIN
 from libc.string cimport memcpy, memset
 
-from pyws._alloc.backing cimport MOSTLY_UNTOUCHED, SCATTERED_TOUCHES, Extent
+from pyws._alloc.backing cimport MOSTLY_UNTOUCHED, SCATTERED_TOUCHES, SMALL_BLOCKS, Extent
+from pyws._alloc.budget cimport budget_expected_reuse
 from pyws._alloc.pages cimport (
     IDLE_HUGE_PAGES,
     IDLE_PAGES,
     STALE_PAGES,
     Region,
-    Shedding,
     extent_of,
     pages_age,
     pages_are_sound,
@@ -18,26 +17,22 @@ from pyws._alloc.pages cimport (
     pages_shed,
     zero_backed,
 )
-from pyws._alloc.recent cimport recent_find, recent_pop, recent_push, recent_take
-from pyws._alloc.retention cimport SLACK, note_new_pages, note_returned, note_tick, overshoot
-from pyws._alloc.zeros cimport DENSE, SCATTERED, UNKNOWN, VERY_LARGE, observe
+from pyws._alloc.recent cimport recent_pop, recent_push
+from pyws._alloc.retention cimport most_backed, note_new_pages, note_returned, note_tick
+from pyws._alloc.tuning cimport CLOCKED_FROM, MOVED_AT_ONCE, REUSES_TO_PROMOTE, SHED_AHEAD_SHARE, SLACK, VERY_LARGE
+from pyws._alloc.zeros cimport DENSE, SCATTERED, UNKNOWN, observe
 from pyws._alloc.zone cimport (
     APART,
-    APART_TO_GROW,
-    NOWHERE,
     TOGETHER,
-    Placing,
     region_is_sound,
     zone_grow_block,
     zone_purge,
     zone_release,
     zone_split,
     zone_take,
-    zone_take_from,
     zone_unmap,
     zone_unmap_tail,
 )
-from pyws._arena cimport arena_find, free_tail
 from pyws._system cimport clock, memory
 from pyws._system.compiler cimport (
     excess,
@@ -45,7 +40,6 @@ from pyws._system.compiler cimport (
     load_relaxed,
     lock,
     new_mutex,
-    permit,
     round_down,
     round_up,
     spin_lock,
@@ -54,17 +48,6 @@ from pyws._system.compiler cimport (
     unlikely,
     unlock,
 )
-
-
-cdef enum:
-    STAGGERED_FROM = 256 << 10
-    STAGGER = 17 * 64  # neighbours start at different places in a page, and so in different cache sets
-    GROWS_APART_FROM = 1 << 20
-    CLOCKED_FROM = 1 << 20  # fewer idle bytes than this are not worth a thread
-    REUSES_TO_PROMOTE = 8  # moving a page costs about as much as using it a few times
-    MOVED_AT_ONCE = 8 << 20
-    SHARED_SEGMENT = 2 << 20  # for small blocks
-    MOST_SPLIT = 4  # a large block may pin a segment of so many times its size
 
 new_mutex(&heaps_mutex)
 
@@ -80,13 +63,14 @@ cdef inline void unlock_and_watch(HeapState* heap) noexcept nogil:
         clock.start(tick)
 
 
-cdef void heap_open(HeapState* heap, Backing backing, bint is_ring) noexcept nogil:
+cdef void heap_open(HeapState* heap, Backing backing, Placement placement) noexcept nogil:
     """`heap` starts as zeros."""
     global heaps
     cdef int kind
-    heap.pages.backing, heap.is_ring = backing, is_ring
+    heap.pages.backing, heap.placement = backing, placement
     for kind in range(<int>ZONES):
         heap.zones[kind].pages = &heap.pages
+    heap.zones[<int>TINY].access = heap.zones[<int>SMALL].access = SMALL_BLOCKS
     heap.zones[<int>PARTIAL_ZEROS].access = MOSTLY_UNTOUCHED
     heap.zones[<int>SCATTERED_ZEROS].access = SCATTERED_TOUCHES
     lock(&heaps_mutex)
@@ -109,11 +93,11 @@ cdef void heap_close(HeapState* heap) noexcept nogil:
 
 # Giving memory back
 
-cdef void release_for_reuse(HeapState* heap, Block* block) noexcept nogil:
+cdef void release_recent(HeapState* heap, Block* block) noexcept nogil:
     """An untouched block on huge pages is purged, or smaller blocks and zeros there would fault all of it in."""
     cdef size_t middle = round_down(block.address + block.size // 2, memory.PAGE)
-    cdef bint may_be_huge = block.size >= memory.NUMPY_HUGE_FROM and not heap.pages.backing.in_segments
-    if may_be_huge and not heap.is_ring and not memory.resident_bytes(middle, memory.PAGE):
+    cdef bint may_be_huge = block.size >= memory.NUMPY_HUGE_FROM and heap.pages.backing.has_huge_pages
+    if may_be_huge and not memory.resident_bytes(middle, memory.PAGE):
         pages_purge(&heap.pages, <Region*>block.owner, block.address, block.address + block.size)
         note_returned(&heap.retention, block.size)
         heap.has_purged = True
@@ -122,14 +106,14 @@ cdef void release_for_reuse(HeapState* heap, Block* block) noexcept nogil:
 
 cdef void coalesce(HeapState* heap) noexcept nogil:
     while heap.recent.count:
-        release_for_reuse(heap, recent_pop(&heap.recent, heap.recent.count - 1))
+        release_recent(heap, recent_pop(&heap.recent, heap.recent.count - 1))
 
 
 cdef void unmap_tails(HeapState* heap) noexcept nogil:
     cdef Region* region = heap.pages.regions
     cdef Region* following
     heap.has_purged = False
-    while region and not (region.segment and region.backed_bytes):
+    while region and (heap.pages.backing.is_ordered or not region.backed_bytes):
         following = region.next
         zone_unmap_tail(region)
         region = following
@@ -170,8 +154,8 @@ cdef void heap_shed_idle(HeapState* heap) noexcept nogil:
 cdef Segment* heap_take_returned(HeapState* heap) noexcept nogil:
     """The list of segments that it has done with."""
     spin_lock(&heap.lock)
-    cdef Segment* first = heap.pages.returned
-    store_pointer(<void**>&heap.pages.returned, NULL)
+    cdef Segment* first = heap.pages.backing.returned
+    store_pointer(<void**>&heap.pages.backing.returned, NULL)
     spin_unlock(&heap.lock)
     return first
 
@@ -207,102 +191,24 @@ cdef bint tick() noexcept nogil:
     return is_any_idle()
 
 
-cdef void account_for_new_pages(HeapState* heap, size_t size, size_t expected) noexcept nogil:
+cdef void account_for_new_pages(HeapState* heap, size_t reusable, Budget* budget, size_t request) noexcept nogil:
     """Idle pages that no request fits must not pile up beside the new ones."""
-    note_new_pages(&heap.retention, size, expected)
+    cdef size_t held = heap.placement.held(budget)
+    note_new_pages(&heap.retention, reusable, max(held, budget_expected_reuse(budget, request)))
     cdef size_t backed = excess(heap.pages.backed_bytes, heap.untouched)
-    cdef size_t used = max(excess(backed, idle_bytes(heap)), expected * heap.is_ring)
-    cdef size_t over = overshoot(&heap.retention, used, backed)
+    cdef size_t over = excess(backed, most_backed(&heap.retention, max(excess(backed, idle_bytes(heap)), held)))
     if over:
-        over += backed // 64
-        backed = excess(backed, shed(heap, over, IDLE_HUGE_PAGES))
-        # Holes that are smaller than a huge page go only when they add up to much.
-        if backed > heap.retention.peak + heap.retention.peak // 8 + heap.retention.fragmentation + 2 * SLACK:
+        over = excess(over, shed(heap, over + backed // SHED_AHEAD_SHARE, IDLE_HUGE_PAGES))
+        if over > SLACK:  # the holes that are smaller than a huge page add up to much
             shed(heap, over, IDLE_PAGES)
 
 
 # Taking blocks
 
-cdef Block* take_from_ring(HeapState* heap, Request* request) noexcept nogil:
-    cdef Zone* zone = &heap.zones[<int>LARGE]
-    cdef size_t lowest = 0, address
-    cdef Block* block
-    cdef Block* fence
-    if zone.growing:
-        block, fence = arena_find(&zone.arena, request.size, heap.ring_cursor), <Block*>zone.growing.fence
-        address = max(block.address if block else fence.address - free_tail(fence), heap.ring_cursor)
-        if address + request.size - zone.growing.address <= request.ring_length:
-            lowest = heap.ring_cursor
-    block = zone_take(zone, request.size, lowest, TOGETHER, &request.dirty)
-    if block:
-        heap.ring_cursor = block.address + request.size
-    return block
-
-
-cdef inline Block* take_large(HeapState* heap, Request* request) noexcept nogil:
-    cdef size_t size = round_up(request.size, 4096) + STAGGER if request.size >= STAGGERED_FROM else request.size
-    cdef Zone* zone = &heap.zones[<int>LARGE]
-    cdef Block* block = recent_take(&heap.recent, size)
-    if block:
-        request.dirty = Span(block.address, block.address + size)
-        return block
-    # A size a little above one that just died is probably growing, and room to grow lets the next one reuse this block.
-    if recent_find(&heap.recent, size - size // 16, size) >= 0:
-        size += round_down(size // 16, 4096)
-    # Coalescing first lets this size reuse the memory that other sizes have just warmed.
-    coalesce(heap)
-    cdef bint is_earned = max(heap.retention.returned, heap.retention.allowance, request.expected) >= size // 2
-    cdef Placing placing = APART if size >= VERY_LARGE and not is_earned else TOGETHER
-    # Until memory is earned, regions stay short, so that a survivor pins little address space.
-    if not is_earned and zone.growing and zone.growing.size >= VERY_LARGE:
-        zone.growing = NULL
-    if request.is_growing and size >= GROWS_APART_FROM:
-        placing = APART_TO_GROW
-    return zone_take(zone, size, 0, placing, &request.dirty)
-
-
-cdef bint would_pin(Zone* zone, size_t size) noexcept nogil:
-    """Whether the best hole lies in too large a segment."""
-    cdef Block* hole = arena_find(&zone.arena, size, 0)
-    return hole and (<Region*>hole.owner).size > MOST_SPLIT * size
-
-
-cdef Block* take_from_segments(HeapState* heap, Request* request) noexcept nogil:
-    """All of a segment is real memory, and a survivor pins it. So only small blocks and a ring share a new one."""
-    cdef Zone* zone = &heap.zones[<int>request.kind]
-    cdef size_t size = request.size, lowest = 0
-    cdef Block* block = NULL if request.segment else recent_take(&heap.recent, size)
-    if block:
-        request.kind = <Kind>block.kind
-        return block
-    coalesce(heap)
-    cdef size_t room = min(zone.mapped, <size_t>SHARED_SEGMENT) * (request.kind == SMALL)
-    if heap.is_ring:
-        room = excess(request.ring_length, zone.mapped)
-        if room >= size or arena_find(&zone.arena, size, heap.ring_cursor):
-            lowest = heap.ring_cursor
-    request.wanted = max(size, room) // size * size
-    if request.segment:
-        block = zone_take_from(zone, request.segment, size, &request.dirty)
-    elif request.kind == LARGE and not heap.is_ring and would_pin(zone, size):
-        heap.pages.error = EAGAIN
-    else:
-        block = zone_take(zone, size, lowest, NOWHERE, &request.dirty)
-    if block:
-        heap.ring_cursor = block.address + size
-    elif not heap.is_ring:  # the other allocator may be able to split or join what does not fit here
-        shed(heap, <size_t>-1, IDLE_PAGES)
-    return block
-
-
 cdef inline Block* take(HeapState* heap, Request* request) noexcept nogil:
+    if request.kind <= LARGE:
+        return heap.placement.take(heap, request)
     cdef Zone* zone = &heap.zones[<int>request.kind]
-    if unlikely(heap.pages.backing.in_segments):
-        return take_from_segments(heap, request)
-    if request.kind == LARGE:
-        return take_from_ring(heap, request) if heap.is_ring else take_large(heap, request)
-    if request.kind < LARGE:
-        return zone_take(zone, request.size, 0, TOGETHER, &request.dirty)
     cdef Block* block = zone_take(
         zone, round_up(request.size, memory.PAGE), 0, APART if request.size >= VERY_LARGE else TOGETHER, &request.dirty
     )
@@ -319,7 +225,7 @@ cdef Block* heap_take(HeapState* heap, Request* request) noexcept nogil:
     cdef size_t claimed = heap.pages.claimed_bytes
     cdef bint is_reusable = request.kind <= LARGE or heap.pages.backing.wipe != NULL
     cdef Block* block = take(heap, request)
-    if unlikely(not block) and not (heap.pages.backing.in_segments and heap.pages.error == EAGAIN):
+    if unlikely(not block) and heap.pages.error != NEEDS_SEGMENT:
         purge_all(heap)  # what is idle may be just what the system lacks
         block = take(heap, request)
     if block:
@@ -327,7 +233,8 @@ cdef Block* heap_take(HeapState* heap, Request* request) noexcept nogil:
         heap.untouched += block.size * block.untouched
         heap.taken += block.size
         if unlikely(heap.pages.claimed_bytes > claimed):
-            account_for_new_pages(heap, (heap.pages.claimed_bytes - claimed) * is_reusable, request.expected)
+            claimed = heap.pages.claimed_bytes - claimed
+            account_for_new_pages(heap, claimed * is_reusable, request.budget, request.size)
             if request.kind == LARGE:
                 heap.promotion_due = heap.taken + REUSES_TO_PROMOTE * heap.pages.backed_bytes
         elif unlikely(heap.promotion_due - 1 < heap.taken):
@@ -361,7 +268,6 @@ cdef inline void release(HeapState* heap, Block* block) noexcept nogil:
     if block.pattern:
         extent = extent_of(<Region*>block.owner, block.address, block.address + block.size)
         extent.size = extent.size if block.kind > LARGE else block.charge
-        permit(extent.address, extent.size)
         observe(pattern, &heap.pages.backing, extent, block.kind > LARGE)
     forbid(block.address, block.size)
     if block.kind > LARGE:
@@ -369,10 +275,12 @@ cdef inline void release(HeapState* heap, Block* block) noexcept nogil:
             note_returned(&heap.retention, block.size)
         release_lazy(heap, block, block.untouched and pattern.use != DENSE)
         return
-    if (block.kind == LARGE or heap.pages.backing.in_segments) and not heap.is_ring:
-        block = recent_push(&heap.recent, block)
+    if block.kind < heap.placement.waits_from:
+        zone_release(&heap.zones[block.kind], block)
+        return
+    block = recent_push(&heap.recent, block)
     if block:
-        release_for_reuse(heap, block)
+        release_recent(heap, block)
 
 
 cdef inline void shed_unearned(HeapState* heap) noexcept nogil:
@@ -396,7 +304,7 @@ cdef void heap_give(HeapState* heap, Block* block, bint purge) noexcept nogil:
 
 # Resizing
 
-cdef bint heap_resize(HeapState* heap, Block* block, size_t size, size_t expected) noexcept nogil:
+cdef bint heap_resize(HeapState* heap, Block* block, size_t size, Budget* budget) noexcept nogil:
     """Change a block's size without moving it, if there is room."""
     cdef Zone* zone = &heap.zones[block.kind]
     cdef Block* rest
@@ -410,7 +318,7 @@ cdef bint heap_resize(HeapState* heap, Block* block, size_t size, size_t expecte
         coalesce(heap)
         resized = zone_grow_block(zone, block, size)
         if heap.pages.claimed_bytes > claimed:
-            account_for_new_pages(heap, heap.pages.claimed_bytes - claimed, expected)
+            account_for_new_pages(heap, heap.pages.claimed_bytes - claimed, budget, excess(size, block.charge))
     else:
         rest = zone_split(zone, block, size)
         if rest:

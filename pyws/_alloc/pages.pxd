@@ -4,7 +4,7 @@ from pyws._alloc.backing cimport Access, Backing, Extent, Segment
 
 
 cdef struct Region:  # contiguous in the address space, and in the backing
-    Region* next  # at a lower offset; of segments, one whose state has changed less recently
+    Region* next  # in the backing's order
     Region** link  # what points to it
     size_t address
     size_t offset
@@ -26,7 +26,6 @@ cdef struct Region:  # contiguous in the address space, and in the backing
 cdef struct Pages:
     Backing backing
     Region* regions
-    Segment* returned  # for the heap's owner to free, outside the lock
     size_t backed_bytes
     size_t idle_bytes
     size_t claimed_bytes  # that were not backed before, in total

@@ -5,30 +5,23 @@ from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcpy, memset
 from posix.unistd cimport close
 
-from pyws._alloc.backing cimport AS_NUMPY, MOSTLY_UNTOUCHED, file_backing
+from pyws._alloc.backing cimport AS_NUMPY, MOSTLY_UNTOUCHED, SMALL_BLOCKS, file_backing, written_samples
+from pyws._alloc.tuning cimport SAMPLES, SMALL_ON_HUGE_FROM, UNTOUCHED_SHARE
 from pyws._system cimport memory
 from pyws._system.bitmap cimport bits_count, bits_fill, bits_find
-from pyws._system.compiler cimport (
-    excess,
-    forbid,
-    lowest_bit,
-    permit,
-    round_down,
-    round_up,
-    size_class,
-    store_pointer,
-)
+from pyws._system.compiler cimport excess, forbid, lowest_bit, permit, round_down, round_up, size_class
 
 cdef size_t PAGE = memory.PAGE
 cdef int PAGE_BITS = lowest_bit(PAGE)
 
 cdef enum:
     SIZE_CLASS_SHIFT = 56  # above any pointer
+    SAMPLE_STEP = 31 * 4096  # a prime number of pages, so that samples meet different parts of equal blocks
 
 
 cdef inline size_t page_at(Region* region, size_t address) noexcept nogil:
     cdef size_t distance = address - region.address
-    return distance // region.page if region.segment else distance >> PAGE_BITS
+    return distance >> PAGE_BITS if region.page == PAGE else distance // region.page
 
 
 cdef inline size_t page_after(Region* region, size_t address) noexcept nogil:
@@ -44,7 +37,7 @@ cdef inline Extent page_extent(Region* region, size_t first, size_t last) noexce
 
 
 cdef inline size_t page_count(Region* region) noexcept nogil:
-    return 1 if region.segment else region.size >> PAGE_BITS
+    return page_at(region, region.address + region.size)
 
 
 cdef inline size_t bitmap_bytes(size_t count) noexcept nogil:
@@ -127,8 +120,7 @@ cdef void remove(Region* region) noexcept nogil:
 
 
 cdef inline void bring_forward(Pages* pages, Region* region) noexcept nogil:
-    """There may be a segment for each array, so the idle and the purged ones must be found without passing the rest."""
-    if region.segment:
+    if not pages.backing.is_ordered:
         remove(region)
         insert(&pages.regions, region)
 
@@ -172,12 +164,8 @@ cdef bint pages_extend(Pages* pages, Region* region, size_t size) noexcept nogil
 cdef void pages_shorten(Pages* pages, Region* region, size_t size) noexcept nogil:
     """Unmap the last `size` bytes. With its last byte the region is gone; short of that, none of them is backed."""
     region.size -= size
-    if region.segment:
-        region.segment.next = pages.returned
-        store_pointer(<void**>&pages.returned, region.segment)
-    else:
-        permit(region.address + region.size, size)
-        memory.unmap(region.address + region.size, size)
+    cdef size_t end = region.address + region.size
+    pages.backing.unmap(&pages.backing, extent_of(region, end, end + size), region.segment)
     if not region.size:
         remove(region)
         free_region(region)
@@ -259,10 +247,25 @@ cdef bint reserve(Pages* pages, Region* region, size_t first, size_t last) noexc
     return not pages.error
 
 
-cdef void advise_huge(Pages* pages, Region* region, size_t start, size_t stop) noexcept nogil:
-    """As under NumPy, a block's first bytes stay on small pages, so touching only those costs little."""
-    if region.access == AS_NUMPY or (region.access == MOSTLY_UNTOUCHED and not pages.backing.wipe):
+cdef bint follows_filled_blocks(Region* region, size_t start) noexcept nogil:
+    """Whether a huge page from `start` would be all new, and lie behind many small blocks that were written."""
+    if start < region.address + SMALL_ON_HUGE_FROM or start + memory.HUGE_PAGE > region.address + region.size:
+        return False
+    cdef Extent before = extent_of(region, start - SAMPLES * SAMPLE_STEP, start)
+    return is_unbacked(region, start, start + memory.HUGE_PAGE) and written_samples(before) == SAMPLES
+
+
+cdef void advise_huge(Region* region, size_t start, size_t stop) noexcept nogil:
+    """For a block that is about to get new pages."""
+    if region.access == SMALL_BLOCKS:
+        start = round_up(start, memory.HUGE_PAGE)
+        stop = start + memory.HUGE_PAGE if start < stop and follows_filled_blocks(region, start) else start
+    elif region.access <= MOSTLY_UNTOUCHED and stop - start >= memory.NUMPY_HUGE_FROM:
+        # As under NumPy, the first bytes stay on small pages, so touching only those costs little.
         start, stop = round_up(start + 1, memory.HUGE_PAGE), round_down(stop, memory.HUGE_PAGE)
+    else:
+        return
+    if start < stop:
         memory.advise_huge(start, stop - start, True)
         region.has_huge_pages = True
 
@@ -274,14 +277,14 @@ cdef bint pages_claim(Pages* pages, Region* region, size_t start, size_t stop, S
     if bits_find(region.backed, first, last, False) < last:
         if not reserve(pages, region, first, last):
             return False
+        if pages.backing.has_huge_pages:
+            advise_huge(region, start, stop)
         dirty.start = min(max(address_of(region, bits_find(region.backed, first, last, True)), start), stop)
         dirty.stop = min(max(address_of(region, last_backed(region, first, last)), dirty.start), stop)
         added = region.page * fill(region.backed, first, last, True)
         region.backed_bytes += added
         pages.backed_bytes += added
         pages.claimed_bytes += added
-        if stop - start >= memory.NUMPY_HUGE_FROM and not region.segment:
-            advise_huge(pages, region, start, stop)
     clear_idle(pages, region, first, last)
     return True
 
@@ -359,12 +362,12 @@ cdef size_t pages_shed(Pages* pages, size_t amount, Shedding which) noexcept nog
 cdef void pages_promote(Pages* pages) noexcept nogil:
     """Put RAM on huge pages wherever nearly all of one is resident anyway."""
     cdef size_t start
-    cdef bint is_ram = not (pages.backing.has_offsets or pages.backing.in_segments)
-    cdef Region* region = pages.regions if is_ram and memory.may_collapse() else NULL
+    cdef size_t nearly_all = memory.HUGE_PAGE - memory.HUGE_PAGE // UNTOUCHED_SHARE
+    cdef Region* region = pages.regions if pages.backing.has_huge_pages and memory.may_collapse() else NULL
     while region:
         start = round_up(region.address, memory.HUGE_PAGE)
-        while region.access == AS_NUMPY and start + memory.HUGE_PAGE <= region.address + region.size:
-            if memory.resident_bytes(start, memory.HUGE_PAGE) + memory.HUGE_PAGE // 64 >= memory.HUGE_PAGE:
+        while region.access <= SMALL_BLOCKS and start + memory.HUGE_PAGE <= region.address + region.size:
+            if memory.resident_bytes(start, memory.HUGE_PAGE) >= nearly_all:
                 memory.collapse_huge(start)
                 region.has_huge_pages = True
             start += memory.HUGE_PAGE
@@ -396,7 +399,7 @@ cdef bint pages_are_sound(Pages* pages) noexcept nogil:
             region.backed_bytes != bits_count(region.backed, 0, page_count(region)) * region.page
             or region.idle_bytes != bits_count(region.idle, 0, page_count(region)) * region.page
             or region.link[0] != region
-            or (region.next and not region.segment and region.next.offset + region.next.size > region.offset)
+            or (region.next and pages.backing.is_ordered and region.next.offset + region.next.size > region.offset)
         ):
             return False
         backed, idle, region = backed + region.backed_bytes, idle + region.idle_bytes, region.next

@@ -10,17 +10,15 @@ from pyws._alloc.allocator cimport BYPASS_EVERYTHING, DISABLED, POISON, SPILL_EV
 from pyws._alloc.backing cimport file_backing, ram_backing
 from pyws._alloc.budget cimport Budget, budget_begin_cycle, budget_end_cycle, budget_limit
 from pyws._alloc.heap cimport TINY, ZONES, heap_close, heap_idle_bytes, heap_is_sound, heap_open, heap_trim
+from pyws._alloc.placement cimport in_regions
 from pyws._alloc.slabs cimport ALIGNMENT
+from pyws._alloc.tuning cimport SPILLING_CYCLES_TO_WARN
 from pyws._arena cimport Block
 from pyws._system cimport memory
 from pyws._system.compiler cimport FREE_THREADED, acquire, count_bits, lock, new_lock, next_number, release, unlock
 
 from pyws._alloc import advice, learning
 from pyws._config.policies import DebugMode
-
-
-cdef enum:
-    SPILLING_CYCLES_TO_WARN = 5
 
 cdef int CACHES = 64 if FREE_THREADED else 1
 cdef uint64_t pools_made = 0
@@ -45,7 +43,7 @@ cdef (size_t, size_t) sum_over_heaps() noexcept:
     lock(&shared.heaps_mutex)
     cdef HeapState* heap = shared.heaps
     while heap:
-        if not heap.pages.backing.in_segments:
+        if heap.pages.backing.map:  # host memory
             idle, taken = idle + heap_idle_bytes(heap), taken + heap.taken
         heap = heap.next
     unlock(&shared.heaps_mutex)
@@ -75,7 +73,7 @@ cdef class Heap:
             self.caches[index].heap = &self.state
         if fd >= 0:
             self.state.directory = self.directory
-        heap_open(&self.state, file_backing(fd) if fd >= 0 else ram_backing(node), is_ring)
+        heap_open(&self.state, file_backing(fd) if fd >= 0 else ram_backing(node), in_regions(is_ring))
 
     def __dealloc__(self):
         if self.caches:
@@ -169,8 +167,9 @@ cdef class Pool:
         release(&self.state.cache.lock)
         return not was_settled
 
-    def expect(self, size_t warm_size, size_t ring_size, double ring_steps):
-        self.state.warm_size, self.state.ring_settled_size, self.state.ring_steps = warm_size, ring_size, ring_steps
+    def expect(self, size_t warm_size, size_t settled_capacity, double steps):
+        cdef Budget* budget = &self.state.budget
+        budget.warm_size, budget.settled_capacity, budget.steps = warm_size, settled_capacity, steps
 
     def retire(self, bint purges):
         """From now on requests go to malloc. With `purges`, each page goes back when its last array dies."""

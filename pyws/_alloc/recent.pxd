@@ -1,10 +1,8 @@
 """Freed blocks that are not yet coalesced, newest last. The newest is the likeliest to be in the CPU's cache."""
 
+from pyws._alloc.tuning cimport FIT_SHARE, MOST_RECENT
 from pyws._arena cimport Block
 
-
-cdef enum:
-    MOST_RECENT = 16
 
 cdef struct Recent:
     Block* blocks[MOST_RECENT]
@@ -32,7 +30,7 @@ cdef inline Block* recent_pop(Recent* recent, int index) noexcept nogil:
 
 cdef inline Block* recent_take(Recent* recent, size_t size) noexcept nogil:
     """A block of this size or slightly more, or NULL."""
-    cdef int index = recent_find(recent, size, size + size // 16)
+    cdef int index = recent_find(recent, size, size + size // FIT_SHARE)
     return recent_pop(recent, index) if index >= 0 else NULL
 
 

@@ -1,15 +1,10 @@
-cdef enum:
-    SLACK = 2 << 20  # idle bytes that a heap may keep unearned; it purges when they reach twice that
-
 cdef struct Retention:
     size_t allowance  # idle bytes that reuse has earned
     size_t returned  # bytes that were purged for want of allowance, and have not been needed again
     double returned_at
     size_t peak  # of the bytes in use
-    size_t fragmentation  # what a steady loop has proved to need beyond that peak
-    size_t peak_at_purge
 
 cdef void note_returned(Retention* retention, size_t size) noexcept nogil
 cdef void note_new_pages(Retention* retention, size_t size, size_t expected) noexcept nogil
 cdef void note_tick(Retention* retention, size_t backed) noexcept nogil
-cdef size_t overshoot(Retention* retention, size_t used, size_t backed) noexcept nogil
+cdef size_t most_backed(Retention* retention, size_t used) noexcept nogil

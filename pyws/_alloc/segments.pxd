@@ -25,7 +25,7 @@ cdef class SegmentHeap:
     cdef HeapState state
     cdef readonly object source
     cdef object companion
-    cdef bint keeps_nothing, is_resting
+    cdef bint is_ring, keeps_nothing, is_resting
     cdef public bint is_forgotten  # by its keeper, so whoever remembers it must ask again
     cdef size_t taken_when_asked
 

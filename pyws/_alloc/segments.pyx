@@ -6,15 +6,15 @@ No Python code may run under a lock. So the heap asks for a segment by failing, 
 cimport cython
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF
-from libc.errno cimport EAGAIN
 from libc.stdlib cimport free, malloc
 
 from pyws._alloc cimport allocator
-from pyws._alloc.allocator cimport SMALLEST_LARGE, SPILL_EVERYTHING, PoolState, refuse, take_from_heap
+from pyws._alloc.allocator cimport SPILL_EVERYTHING, PoolState, refuse
 from pyws._alloc.backing cimport Segment, segment_backing
 from pyws._alloc.budget cimport budget_admits, budget_spill, budget_stretch
 from pyws._alloc.heap cimport (
     LARGE,
+    NEEDS_SEGMENT,
     SMALL,
     heap_close,
     heap_give,
@@ -22,9 +22,11 @@ from pyws._alloc.heap cimport (
     heap_is_sound,
     heap_open,
     heap_shed_idle,
+    heap_take,
     heap_take_returned,
 )
 from pyws._alloc.pages cimport Region
+from pyws._alloc.placement cimport in_segments
 from pyws._system.compiler cimport acquire, load_pointer, release, unlikely
 
 
@@ -72,12 +74,13 @@ cdef class SegmentHeap:
 
     def __cinit__(self, source, *, bint is_ring=False, bint keeps_nothing=False, companion=None):
         self.source, self.keeps_nothing, self.companion = source, keeps_nothing, companion
-        heap_open(&self.state, segment_backing(), is_ring)
+        self.is_ring = is_ring
+        heap_open(&self.state, segment_backing(), in_segments(is_ring))
 
     def __dealloc__(self):
-        if self.state.pages.backing.in_segments:  # it was opened
+        if self.state.placement.take:  # it was opened
             heap_close(&self.state)
-            free_segments(self.state.pages.returned)
+            free_segments(self.state.pages.backing.returned)
 
     cpdef Lease lend(self, Pool pool, size_t size):
         """A block within the pool's budget, or None if the budget refuses. The caller keeps sizes aligned."""
@@ -85,14 +88,14 @@ cdef class SegmentHeap:
         cdef PoolState* state = &pool.state
         cdef bint may_enter = allocator.debug_mode != SPILL_EVERYTHING, is_admitted
         cdef Request request
-        request.kind = LARGE if size >= SMALLEST_LARGE or self.state.is_ring or self.keeps_nothing else SMALL
-        request.size, request.pattern, request.segment = size, 0, NULL
+        request.kind = LARGE if size >= self.state.placement.large_from or self.keeps_nothing else SMALL
+        request.size, request.pattern, request.segment, request.budget = size, 0, NULL, &state.budget
         lease.pool, lease.heap, self.is_resting = pool, self, False
         while True:
             acquire(&state.cache.lock)
             is_admitted = may_enter and budget_admits(&state.budget, size)
             if is_admitted:
-                lease.block = take_from_heap(state, &self.state, &request)
+                lease.block = heap_take(&self.state, &request)
             elif may_enter and state.budget.fails:
                 refuse(state, size, 0)
             if lease.block:
@@ -103,7 +106,7 @@ cdef class SegmentHeap:
             free_segments(request.segment)  # another thread may have used the budget up while it was fetched
             if not is_admitted:
                 return None if may_enter and state.budget.fails else self.spill(lease, size)
-            if request.error != EAGAIN:
+            if request.error != NEEDS_SEGMENT:
                 raise MemoryError
             self.free_returned()
             self.fetch(&request)
@@ -140,7 +143,7 @@ cdef class SegmentHeap:
 
     cdef void free_returned(self) noexcept:
         """The clock cannot, as it never takes the GIL."""
-        if unlikely(load_pointer(<void**>&self.state.pages.returned) != NULL):
+        if unlikely(load_pointer(<void**>&self.state.pages.backing.returned) != NULL):
             free_segments(heap_take_returned(&self.state))
 
     cpdef void trim(self) noexcept:

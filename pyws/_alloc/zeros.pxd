@@ -16,7 +16,6 @@ cdef struct Pattern:  # how the arrays from one `np.zeros` of a loop are used
 
 cdef enum:
     PATTERNS = 255  # numbered from 1
-    VERY_LARGE = 32 << 20  # from here on, malloc gives each block a mapping of its own
 
 cdef uint8_t pattern_number(size_t size, size_t place_in_cycle) noexcept nogil
 cdef void observe(Pattern* pattern, Backing* backing, Extent extent, bint was_lazy) noexcept nogil

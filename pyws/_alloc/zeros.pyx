@@ -4,32 +4,26 @@ Clearing warm memory is the fastest way for an array that gets filled, and a hun
 barely touched. A wrong guess costs time only.
 """
 
-from libc.stdint cimport uint64_t
-
-from pyws._system.compiler cimport round_down, size_class
+from pyws._alloc.backing cimport written_samples
+from pyws._alloc.tuning cimport (
+    DENSE_WAIT,
+    LAZY_WAIT,
+    MISJUDGED_WAIT,
+    MOST_MISJUDGED,
+    PAGES_CLEARED_PER_FAULT,
+    SAMPLES,
+    VERY_LARGE,
+)
+from pyws._system.compiler cimport size_class
 
 
 cdef enum:
-    PAGES_CLEARED_PER_FAULT = 128  # in the time of one, in a virtual machine
-    SAMPLES = 16
-    SAMPLE_BYTES = 4096
+    PLACES = 8  # in a cycle, that are told apart
 
 
 cdef uint8_t pattern_number(size_t size, size_t place_in_cycle) noexcept nogil:
     """Arrays share a pattern if they are within a quarter in size and come at the same place in the cycle."""
-    return (8 * size_class(size) + place_in_cycle % 8) % PATTERNS + 1
-
-
-cdef int written_samples(Extent extent) noexcept nogil:
-    cdef int index, word, count = 0
-    cdef uint64_t* words
-    for index in range(SAMPLES):
-        words = <uint64_t*>round_down(extent.address + extent.size // (2 * SAMPLES) * (2 * index + 1), SAMPLE_BYTES)
-        for word in range(SAMPLE_BYTES // 8):
-            if words[word]:
-                count += 1
-                break
-    return count
+    return (PLACES * size_class(size) + place_in_cycle % PLACES) % PATTERNS + 1
 
 
 cdef void observe_cleared(Pattern* pattern, Extent extent) noexcept nogil:
@@ -39,17 +33,19 @@ cdef void observe_cleared(Pattern* pattern, Extent extent) noexcept nogil:
     elif extent.size >= VERY_LARGE and written < SAMPLES // 2:
         pattern.use = PARTIAL
     else:
-        pattern.use, pattern.wait = DENSE, 3
+        pattern.use, pattern.wait = DENSE, DENSE_WAIT
 
 
 cdef void observe_lazy(Pattern* pattern, size_t size, size_t touched) noexcept nogil:
     cdef bint faults_were_huge = size >= VERY_LARGE and pattern.use != SCATTERED
     if touched <= (size // 2 if faults_were_huge else size // PAGES_CLEARED_PER_FAULT):
-        pattern.use, pattern.wait = SCATTERED if pattern.use == SCATTERED else PARTIAL, 15
+        pattern.use, pattern.wait = SCATTERED if pattern.use == SCATTERED else PARTIAL, LAZY_WAIT
     elif pattern.use == SCATTERED:
-        # SCATTERED was wrong: switch to DENSE, and wait 8 times longer before sampling again.
-        pattern.use, pattern.misjudged = DENSE, min(pattern.misjudged + 1, 3)
-        pattern.wait = 16 << (3 * pattern.misjudged)
+        # SCATTERED was wrong: switch to DENSE, and wait longer each time before sampling again.
+        pattern.use, pattern.misjudged = DENSE, min(pattern.misjudged + 1, MOST_MISJUDGED)
+        pattern.wait = LAZY_WAIT + 1
+        for _ in range(pattern.misjudged):
+            pattern.wait *= MISJUDGED_WAIT
     else:
         pattern.use = DENSE
 

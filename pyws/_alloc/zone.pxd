@@ -3,11 +3,10 @@ from pyws._alloc.pages cimport Pages, Region, Span
 from pyws._arena cimport Arena, Block
 
 
-cdef enum Placing:  # where a block goes if no hole fits
+cdef enum Growth:  # where a block goes if no hole fits
     TOGETHER
     APART  # in a region of its own, which is unmapped when the block dies
     APART_TO_GROW  # likewise, with room in the backing to double in place
-    NOWHERE  # the request fails with EAGAIN
 
 cdef struct Zone:
     Arena arena
@@ -16,8 +15,9 @@ cdef struct Zone:
     Region* growing  # the region that is extended when no hole fits
     size_t mapped
 
-cdef Block* zone_take(Zone* zone, size_t size, size_t lowest, Placing placing, Span* dirty) noexcept nogil
-cdef Block* zone_take_from(Zone* zone, Segment* segment, size_t size, Span* dirty) noexcept nogil
+cdef Block* zone_take(Zone* zone, size_t size, size_t lowest, Growth growth, Span* dirty) noexcept nogil
+cdef Block* zone_carve(Zone* zone, Block* hole, size_t size, size_t lowest, Span* dirty) noexcept nogil
+cdef Block* zone_adopt(Zone* zone, Segment* segment, size_t size, Span* dirty) noexcept nogil
 cdef bint zone_grow_block(Zone* zone, Block* block, size_t size) noexcept nogil
 cdef Block* zone_split(Zone* zone, Block* block, size_t size) noexcept nogil
 cdef void zone_release(Zone* zone, Block* block) noexcept nogil

@@ -1,7 +1,8 @@
 """An arena joined to its memory: it maps more as blocks need it, and keeps the page states true."""
 
-from libc.errno cimport EAGAIN, ENOMEM
+from libc.errno cimport ENOMEM
 
+from pyws._alloc.backing cimport SMALL_BLOCKS
 from pyws._alloc.pages cimport (
     backed_end,
     is_claimed,
@@ -13,6 +14,7 @@ from pyws._alloc.pages cimport (
     pages_release,
     pages_shorten,
 )
+from pyws._alloc.tuning cimport EXTENSION_SHARE, GRANULE, NEW_REGION_SHARE, SMALL_ON_HUGE_FROM
 from pyws._arena cimport (
     FREE,
     arena_add,
@@ -33,12 +35,11 @@ from pyws._system.compiler cimport round_up
 
 cdef size_t PAGE = memory.PAGE
 
-cdef enum:
-    GRANULE = 256 << 10  # regions grow and shrink by multiples of it
-
 
 cdef bint extend(Zone* zone, Region* region, size_t needed) noexcept nogil:
-    cdef size_t size = round_up(max(needed, region.size // 16), GRANULE)
+    cdef size_t size = round_up(max(needed, region.size // EXTENSION_SHARE), GRANULE)
+    if zone.access == SMALL_BLOCKS and region.size + size > SMALL_ON_HUGE_FROM:
+        size = round_up(region.size + size, memory.HUGE_PAGE) - region.size
     if not pages_extend(zone.pages, region, size):
         size = round_up(needed, PAGE)
         if not pages_extend(zone.pages, region, size):
@@ -66,7 +67,8 @@ cdef Region* grow(Zone* zone, size_t size, size_t lowest) noexcept nogil:
         fence = <Block*>zone.growing.fence
         if extend(zone, zone.growing, max(fence.address - free_tail(fence), lowest) + size - fence.address):
             return zone.growing
-    cdef Region* region = add_region(zone, round_up(max(size, min(zone.mapped, memory.RAM) // 4), GRANULE), False)
+    cdef size_t ample = max(size, min(zone.mapped, memory.RAM) // NEW_REGION_SHARE)
+    cdef Region* region = add_region(zone, round_up(ample, GRANULE), False)
     if not region:
         region = add_region(zone, round_up(size, PAGE), False)
     if region:
@@ -87,27 +89,30 @@ cdef bint prepare(Zone* zone) noexcept nogil:
     return True
 
 
-cdef Block* zone_take(Zone* zone, size_t size, size_t lowest, Placing placing, Span* dirty) noexcept nogil:
-    """A block, at or above `lowest` if that can be had, or NULL with the reason in the pages."""
-    if not prepare(zone):
-        return NULL
-    cdef Region* region
+cdef Block* zone_carve(Zone* zone, Block* hole, size_t size, size_t lowest, Span* dirty) noexcept nogil:
+    """A block from a hole, at `lowest` if it fits there. NULL comes with the reason in the pages."""
+    cdef bint lowest_is_inside = hole.address < lowest and lowest + size <= hole.address + hole.size
+    return claim(zone, hole, lowest if lowest_is_inside else hole.address, size, dirty) if prepare(zone) else NULL
+
+
+cdef Block* zone_take(Zone* zone, size_t size, size_t lowest, Growth growth, Span* dirty) noexcept nogil:
+    """A block from the first hole that fits at or above `lowest`, or else from new address space."""
     cdef Block* hole = arena_find(&zone.arena, size, lowest)
+    cdef Region* region
     if not hole:
-        if placing == NOWHERE:
-            region, zone.pages.error = NULL, EAGAIN
-        elif placing == TOGETHER:
+        if not prepare(zone):
+            return NULL
+        if growth == TOGETHER:
             region = grow(zone, size, lowest)
         else:
-            region = add_region(zone, round_up(size, PAGE), placing == APART_TO_GROW)
+            region = add_region(zone, round_up(size, PAGE), growth == APART_TO_GROW)
         if not region:
             return NULL
         hole = (<Block*>region.fence).before
-    cdef bint lowest_is_inside = hole.address < lowest and lowest + size <= hole.address + hole.size
-    return claim(zone, hole, lowest if lowest_is_inside else hole.address, size, dirty)
+    return zone_carve(zone, hole, size, lowest, dirty)
 
 
-cdef Block* zone_take_from(Zone* zone, Segment* segment, size_t size, Span* dirty) noexcept nogil:
+cdef Block* zone_adopt(Zone* zone, Segment* segment, size_t size, Span* dirty) noexcept nogil:
     """The first block of a new segment. Unless this fails, the zone keeps the segment."""
     cdef Region* region = join(zone, pages_adopt(zone.pages, segment)) if prepare(zone) else NULL
     return claim(zone, (<Block*>region.fence).before, region.address, size, dirty) if region else NULL

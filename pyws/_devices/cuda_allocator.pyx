@@ -92,6 +92,6 @@ cdef class Allocator:
         cdef SegmentHeap heap
         if self.used and is_cupys_pool(self.cuda, self.source):
             for heap in self.used:
-                if not heap.state.is_ring:
+                if not heap.is_ring:
                     heap.rest()
         return 0

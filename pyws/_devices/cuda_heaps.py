@@ -18,7 +18,7 @@ _all: "weakref.WeakSet[StreamHeaps]" = weakref.WeakSet()
 
 
 def is_cupys_pool(cuda: Any, allocator: object) -> bool:
-    return isinstance(getattr(allocator, "__self__", None), getattr(cuda, "MemoryPool", ()))
+    return isinstance(getattr(allocator, "__self__", None), cuda.MemoryPool)
 
 
 class StreamHeaps:

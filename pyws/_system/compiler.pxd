@@ -39,6 +39,14 @@ cdef extern from * nogil:
     #define pyws_permit(address, size) ((void)0)
     #endif
 
+    /* Only a hint, so it may read freed blocks, and arrays that another thread is writing. */
+    __attribute__((no_sanitize("address", "thread"), unused))
+    static int pyws_holds_a_one(size_t address, size_t size) {
+        const volatile size_t *word = (size_t *)address, *end = (size_t *)(address + size);
+        while (word < end && !*word) word++;
+        return word < end;
+    }
+
     #define pyws_new_mutex(mutex) pthread_mutex_init(mutex, NULL)
     #define pyws_or(variable, bits) __atomic_fetch_or(variable, bits, __ATOMIC_RELAXED)
     #define pyws_load_relaxed(variable) __atomic_load_n(variable, __ATOMIC_RELAXED)
@@ -77,6 +85,7 @@ cdef extern from * nogil:
     void forbid "pyws_forbid"(size_t address, size_t size)
     void permit "pyws_permit"(size_t address, size_t size)
 
+    bint holds_a_one "pyws_holds_a_one"(size_t address, size_t size)  # whether any bit is set
     uint64_t next_number "pyws_next"(uint64_t* counter)
     size_t add_atomically "pyws_add"(size_t* counter, size_t amount)
     void or_atomically "pyws_or"(int* variable, int bits)
