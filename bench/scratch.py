@@ -136,7 +136,11 @@ def limited_group():
 
 
 def side_by_side(contenders):
-    return lambda case: {contender: in_fresh_process(__file__, case, contender) for contender in contenders}
+    def run(case):
+        in_fresh_process(__file__, case, contenders[0])  # a virtual machine's first touch of memory is far dearer
+        return {contender: in_fresh_process(__file__, case, contender) for contender in contenders}
+
+    return run
 
 
 def report_fresh(rounds):
@@ -144,7 +148,7 @@ def report_fresh(rounds):
     rows, ratios = [], []
     for name, row in in_rounds(FRESH, rounds, side_by_side(contenders)).items():
         ratios.append([row[peer]["seconds"] / row["MMAP"]["seconds"] for peer in PEERS])
-        cells = [f"{row[c]['seconds'] * 1e3:.3g} ms ({row[c]['peak'] / MIB:.0f})" for c in contenders]
+        cells = [f"{row[c]['seconds'] * 1e3:.0f} ms ({row[c]['peak'] / MIB:.0f})" for c in contenders]
         rows.append([name, *cells, " / ".join(f"{ratio:.2f}" for ratio in ratios[-1])])
     means = " / ".join(f"{geometric_mean(column):.2f}" for column in zip(*ratios, strict=True))
     rows.append(["geometric mean", "", "", "", means])

@@ -33,9 +33,11 @@ cdef struct Backing:
     bint has_offsets  # if not, an offset is the same as the address
     size_t first_offset
     int handle  # a NUMA node or a descriptor
+    Extent spare  # a file's last bytes, which are reserved ahead of need and lie above all that is in use
     Segment* returned  # for the heap's owner to free, outside the lock
 
 cdef Backing ram_backing(int node) noexcept nogil
 cdef Backing file_backing(int fd) noexcept nogil
 cdef Backing segment_backing() noexcept nogil
+cdef void drop_spare(Backing* backing) noexcept nogil
 cdef int written_samples(Extent extent) noexcept nogil

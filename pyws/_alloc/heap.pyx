@@ -2,7 +2,7 @@
 
 from libc.string cimport memcpy, memset
 
-from pyws._alloc.backing cimport MOSTLY_UNTOUCHED, SCATTERED_TOUCHES, SMALL_BLOCKS, Extent
+from pyws._alloc.backing cimport MOSTLY_UNTOUCHED, SCATTERED_TOUCHES, SMALL_BLOCKS, Extent, drop_spare
 from pyws._alloc.budget cimport budget_expected_reuse
 from pyws._alloc.pages cimport (
     IDLE_HUGE_PAGES,
@@ -19,7 +19,7 @@ from pyws._alloc.pages cimport (
 )
 from pyws._alloc.recent cimport recent_pop, recent_push
 from pyws._alloc.retention cimport most_backed, note_new_pages, note_returned, note_tick
-from pyws._alloc.tuning cimport CLOCKED_FROM, MOVED_AT_ONCE, REUSES_TO_PROMOTE, SHED_AHEAD_SHARE, SLACK, VERY_LARGE
+from pyws._alloc.tuning cimport BATCH_SHARE, CLOCKED_FROM, MOVED_AT_ONCE, REUSES_TO_PROMOTE, SLACK, VERY_LARGE
 from pyws._alloc.zeros cimport DENSE, SCATTERED, UNKNOWN, observe
 from pyws._alloc.zone cimport (
     APART,
@@ -132,6 +132,7 @@ cdef void purge_all(HeapState* heap) noexcept nogil:
     shed(heap, <size_t>-1, IDLE_PAGES)
     for kind in range(<int>ZONES):
         zone_purge(&heap.zones[kind])
+    drop_spare(&heap.pages.backing)
     unmap_tails(heap)
 
 
@@ -198,7 +199,7 @@ cdef void account_for_new_pages(HeapState* heap, size_t reusable, Budget* budget
     cdef size_t backed = excess(heap.pages.backed_bytes, heap.untouched)
     cdef size_t over = excess(backed, most_backed(&heap.retention, max(excess(backed, idle_bytes(heap)), held)))
     if over:
-        over = excess(over, shed(heap, over + backed // SHED_AHEAD_SHARE, IDLE_HUGE_PAGES))
+        over = excess(over, shed(heap, over + backed // BATCH_SHARE, IDLE_HUGE_PAGES))
         if over > SLACK:  # the holes that are smaller than a huge page add up to much
             shed(heap, over, IDLE_PAGES)
 
@@ -284,8 +285,8 @@ cdef inline void release(HeapState* heap, Block* block) noexcept nogil:
 
 
 cdef inline void shed_unearned(HeapState* heap) noexcept nogil:
-    cdef size_t unearned
-    if unlikely(idle_bytes(heap) > heap.retention.allowance + 2 * SLACK):
+    cdef size_t unearned, batch = SLACK + heap.pages.backed_bytes // BATCH_SHARE
+    if unlikely(idle_bytes(heap) > heap.retention.allowance + SLACK + batch):
         coalesce(heap)
         unearned = excess(idle_bytes(heap), heap.retention.allowance + SLACK)
         note_returned(&heap.retention, shed(heap, unearned, IDLE_PAGES))

@@ -10,6 +10,7 @@ cdef struct Region:  # contiguous in the address space, and in the backing
     size_t offset
     size_t size
     size_t span  # offsets from `offset` on that no other region may start in
+    size_t watermark  # no block has lain on the addresses from here on, so they read as zero
     size_t page  # its size: a segment is one page
     Segment* segment  # if there is one, `address` is made up
     Access access

@@ -5,7 +5,7 @@ from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcpy, memset
 from posix.unistd cimport close
 
-from pyws._alloc.backing cimport AS_NUMPY, MOSTLY_UNTOUCHED, SMALL_BLOCKS, file_backing, written_samples
+from pyws._alloc.backing cimport MOSTLY_UNTOUCHED, SMALL_BLOCKS, file_backing, written_samples
 from pyws._alloc.tuning cimport SAMPLES, SMALL_ON_HUGE_FROM, UNTOUCHED_SHARE
 from pyws._system cimport memory
 from pyws._system.bitmap cimport bits_count, bits_fill, bits_find
@@ -285,6 +285,8 @@ cdef bint pages_claim(Pages* pages, Region* region, size_t start, size_t stop, S
         region.backed_bytes += added
         pages.backed_bytes += added
         pages.claimed_bytes += added
+    dirty.stop = max(min(dirty.stop, region.watermark), dirty.start)
+    region.watermark = max(region.watermark, stop)
     clear_idle(pages, region, first, last)
     return True
 

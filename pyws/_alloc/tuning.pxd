@@ -21,12 +21,16 @@ cdef enum:
     EXTENSION_SHARE = 16  # of the region, so that the calls of mmap grow with the logarithm of its size
     NEW_REGION_SHARE = 4  # of the zone, and so do the regions
 
+    # How a file grows. That takes disk space, which a trim or a full disk gets back.
+    AHEAD_SHARE = 16  # of its length
+    MOST_AHEAD = 64 << 20
+
     # How much may stay idle. Holes and FIT_SHARE together stay below a tenth of what malloc would need.
-    SLACK = 2 << 20  # idle bytes that a heap may keep unearned; it purges when they reach twice that
+    SLACK = 2 << 20  # idle bytes that a heap may keep unearned; it purges when as many again and a batch have come
     EARNED_PER_REUSE = 2  # bytes of allowance for each that was needed again, as a second cycle often holds more
     REUSE_SECONDS = 10  # a need that comes back later than this is a new one
     HOLES_SHARE = 16  # of the peak: idle pages that no request fits may lift residency so far above it
-    SHED_AHEAD_SHARE = 64  # of residency, is purged beyond the need, or each new page would cost a purge
+    BATCH_SHARE = 64  # of residency is purged at once, so that the calls grow with the logarithm of its size
     CLOCKED_FROM = 1 << 20  # fewer idle bytes than this are not worth a thread
 
     # Huge pages, beyond those that NumPy asks for.
