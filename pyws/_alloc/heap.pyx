@@ -18,7 +18,7 @@ from pyws._alloc.pages cimport (
     zero_backed,
 )
 from pyws._alloc.recent cimport recent_pop, recent_push
-from pyws._alloc.retention cimport most_backed, note_new_pages, note_returned, note_tick
+from pyws._alloc.retention cimport note_new_pages, note_returned, note_tick, overshoot
 from pyws._alloc.tuning cimport BATCH_SHARE, CLOCKED_FROM, MOVED_AT_ONCE, REUSES_TO_PROMOTE, SLACK, VERY_LARGE
 from pyws._alloc.zeros cimport DENSE, SCATTERED, UNKNOWN, observe
 from pyws._alloc.zone cimport (
@@ -197,7 +197,7 @@ cdef void account_for_new_pages(HeapState* heap, size_t reusable, Budget* budget
     cdef size_t held = heap.placement.held(budget)
     note_new_pages(&heap.retention, reusable, max(held, budget_expected_reuse(budget, request)))
     cdef size_t backed = excess(heap.pages.backed_bytes, heap.untouched)
-    cdef size_t over = excess(backed, most_backed(&heap.retention, max(excess(backed, idle_bytes(heap)), held)))
+    cdef size_t over = overshoot(&heap.retention, max(excess(backed, idle_bytes(heap)), held), backed)
     if over:
         over = excess(over, shed(heap, over + backed // BATCH_SHARE, IDLE_HUGE_PAGES))
         if over > SLACK:  # the holes that are smaller than a huge page add up to much

@@ -5,10 +5,11 @@ from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcpy, memset
 from posix.unistd cimport close
 
-from pyws._alloc.backing cimport MOSTLY_UNTOUCHED, SMALL_BLOCKS, file_backing, written_samples
-from pyws._alloc.tuning cimport SAMPLES, SMALL_ON_HUGE_FROM, UNTOUCHED_SHARE
+from pyws._alloc.backing cimport AS_NUMPY, MOSTLY_UNTOUCHED, SMALL_BLOCKS, file_backing, written_samples
+from pyws._alloc.tuning cimport DEAR_HUGE_FAULT, SAMPLES, SMALL_ON_HUGE_FROM, UNTOUCHED_SHARE
 from pyws._system cimport memory
 from pyws._system.bitmap cimport bits_count, bits_fill, bits_find
+from pyws._system.clock cimport seconds_now
 from pyws._system.compiler cimport excess, forbid, lowest_bit, permit, round_down, round_up, size_class
 
 cdef size_t PAGE = memory.PAGE
@@ -255,19 +256,29 @@ cdef bint follows_filled_blocks(Region* region, size_t start) noexcept nogil:
     return is_unbacked(region, start, start + memory.HUGE_PAGE) and written_samples(before) == SAMPLES
 
 
+cdef void make_huge(Region* region, size_t start, size_t stop) noexcept nogil:
+    memory.advise_huge(start, stop - start, True)
+    region.has_huge_pages = True
+
+
+cdef void try_huge_page(Region* region, size_t start) noexcept nogil:
+    """A virtual machine may have given its free huge pages back to the host, and then small ones are far cheaper."""
+    make_huge(region, start, start + memory.HUGE_PAGE)
+    cdef double began = seconds_now()
+    memory.fault_in(start)
+    if (seconds_now() - began) * 1e6 > DEAR_HUGE_FAULT:
+        region.access = AS_NUMPY
+
+
 cdef void advise_huge(Region* region, size_t start, size_t stop) noexcept nogil:
     """For a block that is about to get new pages."""
     if region.access == SMALL_BLOCKS:
         start = round_up(start, memory.HUGE_PAGE)
-        stop = start + memory.HUGE_PAGE if start < stop and follows_filled_blocks(region, start) else start
+        if start < stop and follows_filled_blocks(region, start):
+            try_huge_page(region, start)
     elif region.access <= MOSTLY_UNTOUCHED and stop - start >= memory.NUMPY_HUGE_FROM:
         # As under NumPy, the first bytes stay on small pages, so touching only those costs little.
-        start, stop = round_up(start + 1, memory.HUGE_PAGE), round_down(stop, memory.HUGE_PAGE)
-    else:
-        return
-    if start < stop:
-        memory.advise_huge(start, stop - start, True)
-        region.has_huge_pages = True
+        make_huge(region, round_up(start + 1, memory.HUGE_PAGE), round_down(stop, memory.HUGE_PAGE))
 
 
 cdef bint pages_claim(Pages* pages, Region* region, size_t start, size_t stop, Span* dirty) noexcept nogil:

@@ -3,7 +3,7 @@
 from pyws._alloc.budget cimport Budget, budget_expected_reuse
 from pyws._alloc.heap cimport LARGE, NEEDS_SEGMENT, SMALL, ZONES, HeapState, Kind, Request, coalesce, shed
 from pyws._alloc.pages cimport IDLE_PAGES, Region, Span
-from pyws._alloc.recent cimport recent_find, recent_take
+from pyws._alloc.recent cimport recent_take
 from pyws._alloc.slabs cimport ALIGNMENT
 from pyws._alloc.tuning cimport (
     FIT_SHARE,
@@ -18,14 +18,10 @@ from pyws._alloc.tuning cimport (
 )
 from pyws._alloc.zone cimport APART, APART_TO_GROW, TOGETHER, Growth, Zone, zone_adopt, zone_carve, zone_take
 from pyws._arena cimport Block, arena_find, free_tail
-from pyws._system.compiler cimport excess, round_down, round_up
+from pyws._system.compiler cimport excess, leading_zeros, round_up
 
 from numpy import __version__ as numpy_version
 from numpy.lib import NumpyVersion
-
-
-cdef enum:
-    CACHE_SETS_SPAN = 4096  # addresses that lie so far apart share a set of the first-level cache
 
 # Before 2.0.2, NumPy takes arrays that touch for ones that overlap, and then runs loops that give other bits.
 GAP = ALIGNMENT if NumpyVersion(numpy_version) < "2.0.2" else 0
@@ -52,20 +48,23 @@ cdef size_t nothing(Budget* budget) noexcept nogil:
     return 0
 
 
+cdef inline size_t rounded_to_class(size_t size) noexcept nogil:
+    """Blocks of nearly one size then fit each other's holes, as when arrays grow a little in each cycle."""
+    cdef size_t power_of_two = <size_t>1 << (63 - leading_zeros(min(size, <size_t>VERY_LARGE)))
+    return round_up(size, power_of_two // FIT_SHARE)
+
+
 cdef Block* take_first_fit(HeapState* heap, Request* request) noexcept nogil:
     cdef Zone* zone = &heap.zones[<int>request.kind]
     cdef size_t size = request.size
     if request.kind != LARGE:
         return zone_take(zone, size, 0, TOGETHER, &request.dirty)
     if size >= STAGGERED_FROM:
-        size = round_up(size, CACHE_SETS_SPAN) + STAGGER
+        size = rounded_to_class(size) + STAGGER
     cdef Block* block = recent_take(&heap.recent, size)
     if block:
         request.dirty = Span(block.address, block.address + size)
         return block
-    # A size a little above one that just died is probably growing, and room to grow lets the next one reuse this block.
-    if recent_find(&heap.recent, size - size // FIT_SHARE, size) >= 0:
-        size += round_down(size // FIT_SHARE, CACHE_SETS_SPAN)
     # Coalescing first lets this size reuse the memory that other sizes have just warmed.
     coalesce(heap)
     cdef size_t expected = budget_expected_reuse(request.budget, request.size)

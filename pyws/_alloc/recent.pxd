@@ -10,14 +10,6 @@ cdef struct Recent:
     size_t size
 
 
-cdef inline int recent_find(Recent* recent, size_t least, size_t most) noexcept nogil:
-    """The index of the newest block with a size in these bounds, or -1."""
-    cdef int index = recent.count - 1
-    while index >= 0 and not least <= recent.blocks[index].size <= most:
-        index -= 1
-    return index
-
-
 cdef inline Block* recent_pop(Recent* recent, int index) noexcept nogil:
     cdef Block* block = recent.blocks[index]
     recent.count -= 1
@@ -29,8 +21,10 @@ cdef inline Block* recent_pop(Recent* recent, int index) noexcept nogil:
 
 
 cdef inline Block* recent_take(Recent* recent, size_t size) noexcept nogil:
-    """A block of this size or slightly more, or NULL."""
-    cdef int index = recent_find(recent, size, size + size // FIT_SHARE)
+    """The newest block of this size or slightly more, or NULL."""
+    cdef int index = recent.count - 1
+    while index >= 0 and not size <= recent.blocks[index].size <= size + size // FIT_SHARE:
+        index -= 1
     return recent_pop(recent, index) if index >= 0 else NULL
 
 

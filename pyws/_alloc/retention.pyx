@@ -4,8 +4,9 @@ Memory earns its keep: a freed block goes back to the system, as it does under m
 needed again. So a loop returns its pages in its first cycle, keeps them in its second, and is warm in its third.
 """
 
-from pyws._alloc.tuning cimport EARNED_PER_REUSE, HOLES_SHARE, REUSE_SECONDS, SLACK
+from pyws._alloc.tuning cimport EARNED_PER_REUSE, HOLES_SHARE, REUSE_SECONDS, SLACK, STEADY_HOLES
 from pyws._system.clock cimport seconds_now
+from pyws._system.compiler cimport excess
 
 
 cdef void forget_if_old(Retention* retention) noexcept nogil:
@@ -33,7 +34,12 @@ cdef void note_tick(Retention* retention, size_t backed) noexcept nogil:
     retention.peak = min(retention.peak, backed)
 
 
-cdef size_t most_backed(Retention* retention, size_t used) noexcept nogil:
-    """How many bytes may be backed, idle ones included, to stay near the peak that malloc would have."""
+cdef size_t overshoot(Retention* retention, size_t used, size_t backed) noexcept nogil:
+    """How many idle bytes to purge now that new pages came in, to stay near the peak that malloc would have."""
     retention.peak = max(retention.peak, used)
-    return retention.peak + retention.peak // HOLES_SHARE + SLACK
+    cdef size_t bound = retention.peak + retention.peak // HOLES_SHARE + SLACK
+    if backed > bound and retention.peak != retention.peak_at_purge:
+        retention.peak_at_purge = retention.peak
+        return backed - bound
+    # The need has stood still since a purge, so another would be faulted in again in every cycle.
+    return excess(backed, bound + STEADY_HOLES)

@@ -10,8 +10,8 @@ cdef enum:
 
     # Where a block goes.
     MOST_RECENT = 16  # freed blocks that wait uncoalesced: about the temporaries of one long expression
-    FIT_SHARE = 32  # a recent block serves a request that is so much smaller, and a growing size gets so much room
-    STAGGERED_FROM = 256 << 10  # blocks that are padded, at a cost of 2% at most,
+    FIT_SHARE = 32  # a recent block serves a request that is so much smaller, and size classes lie so far apart
+    STAGGERED_FROM = 256 << 10  # blocks that are rounded to a size class, and then padded
     STAGGER = 17 * 64  # so that neighbours start at different places in a page, and so in different cache sets
     GROWS_APART_FROM = 1 << 20  # a block that is being resized gets a region of its own, to grow in without copying
     MOVED_AT_ONCE = 8 << 20  # when it must move after all, the peak is so much above its size
@@ -25,11 +25,12 @@ cdef enum:
     AHEAD_SHARE = 16  # of its length
     MOST_AHEAD = 64 << 20
 
-    # How much may stay idle. Holes and FIT_SHARE together stay below a tenth of what malloc would need.
+    # How much may stay idle.
     SLACK = 2 << 20  # idle bytes that a heap may keep unearned; it purges when as many again and a batch have come
     EARNED_PER_REUSE = 2  # bytes of allowance for each that was needed again, as a second cycle often holds more
     REUSE_SECONDS = 10  # a need that comes back later than this is a new one
     HOLES_SHARE = 16  # of the peak: idle pages that no request fits may lift residency so far above it
+    STEADY_HOLES = 14 << 20  # and so much more in a steady loop, where malloc has holes too
     BATCH_SHARE = 64  # of residency is purged at once, so that the calls grow with the logarithm of its size
     CLOCKED_FROM = 1 << 20  # fewer idle bytes than this are not worth a thread
 
@@ -37,6 +38,7 @@ cdef enum:
     REUSES_TO_PROMOTE = 8  # moving a page costs about as much as using it a few times
     UNTOUCHED_SHARE = 64  # of a huge page may be untouched, and so is added, when a warm loop moves onto it
     SMALL_ON_HUGE_FROM = 8 << 20  # bytes of small blocks, beside which a half-used huge page matters little
+    DEAR_HUGE_FAULT = 1000  # microseconds, in which its small pages could all have been faulted in
 
     # np.zeros
     SMALLEST_LAZY = 128 << 10  # from here on, malloc leaves zeros to page faults

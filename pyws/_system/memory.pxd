@@ -18,6 +18,7 @@ cdef void advise_huge(size_t address, size_t size, bint wanted) noexcept nogil
 cdef void advise_as_numpy(size_t address, size_t size) noexcept nogil
 cdef bint may_collapse() noexcept nogil
 cdef void collapse_huge(size_t address) noexcept nogil
+cdef void fault_in(size_t address) noexcept nogil
 cdef void advise_random(size_t address, size_t size) noexcept nogil
 cdef size_t resident_bytes(size_t address, size_t size) noexcept nogil
 cdef int bind(size_t address, size_t size, int node) noexcept nogil

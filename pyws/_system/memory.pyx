@@ -118,6 +118,11 @@ cdef void collapse_huge(size_t address) noexcept nogil:
     layer.collapse_huge(<void*>address, HUGE_PAGE)
 
 
+cdef void fault_in(size_t address) noexcept nogil:
+    """Bring in one page of RAM now, unchanged, where the system can."""
+    layer.populate(<void*>address, PAGE, True)
+
+
 cdef void advise_random(size_t address, size_t size) noexcept nogil:
     """Have a fault in a file bring in its own page alone."""
     madvise(<void*>address, size, MADV_RANDOM)
