@@ -1,6 +1,6 @@
 """Pushing and popping scopes. They nest strictly, except that a generator's may close at any time and place."""
 
-from cpython.contextvars cimport PyContext_Enter, PyContext_Exit
+from cpython.contextvars cimport PyContext_Enter, PyContext_Exit, PyContextVar_Set, get_value
 from cpython.object cimport PyObject
 from cpython.pythread cimport PyThread_get_thread_ident
 
@@ -23,6 +23,7 @@ from pyws._scopes.stack cimport (
 from pyws._system.compiler cimport FREE_THREADED
 
 from contextlib import ExitStack
+from contextvars import Context
 
 from numpy import seterr
 
@@ -51,6 +52,15 @@ cdef extern from "Python.h":
     size_t find_resumable_frame "pyws_resumable_frame"(int skip, object transparent, bint* is_generator)
 
 cdef object CONTEXTLIB = ExitStack.enter_context.__code__.co_filename
+
+
+cdef tuple variables_set_by(function):
+    context = Context()
+    context.run(function)
+    return tuple(context)
+
+
+cdef tuple ERROR_STATE = variables_set_by(seterr)  # to set these costs a new thread far less than to call it
 
 
 cdef size_t resumable_frame() noexcept:
@@ -91,7 +101,8 @@ cdef class Nesting:
         if scope.outer is None:
             if is_new_context():
                 # Each ufunc looks up NumPy's error state, and Python caches such a lookup only if it finds a value.
-                seterr()
+                for variable in ERROR_STATE:
+                    PyContextVar_Set(variable, get_value(variable))
         elif scope.outer.state == ABANDONED:
             pop_abandoned()
             scope.outer = top()
