@@ -11,6 +11,7 @@ from pyws._scopes import registry
 from tests.support import FIRST_SEED
 
 pytest_plugins = ["pytester", "tests.large_pages"]
+MOST_WALKED = 10_000  # objects, by the leak check after each test
 
 settings.register_profile(
     "pyws", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -58,7 +59,10 @@ def nothing_leaks(request, manager):
     manager.destroy_all_workspaces_for_current_thread()
     while gc.collect():
         pass
-    pools = [each for each in gc.get_objects() if type(each) is Pool and each.workspace is not None]
+    survivors = gc.get_objects()
+    if len(survivors) > MOST_WALKED:  # a test has imported a large library
+        gc.freeze()
+    pools = [each for each in survivors if type(each) is Pool and each.workspace is not None]
     for pool in pools:
         pool.workspace = None  # so that it is reported once
     # A failed test's traceback holds its arrays.
