@@ -2,10 +2,11 @@
 
 import errno
 import os
-from typing import IO
 
 from pyws._system.current import system
 from pyws._system.mapping import Descriptor
+
+unnamed_file, sync, sync_data, reserve = system.unnamed_file, system.sync, system.sync_data, system.reserve
 
 
 class NamelessError(OSError):
@@ -19,20 +20,6 @@ def reopen(fd: int, path: str, flags: int) -> Descriptor:
     raise NamelessError(errno.ESTALE, "the file was replaced, moved or deleted while open", path)
 
 
-def unnamed_file(directory: str) -> IO[bytes]:
-    return system.unnamed_file(directory)
-
-
-def sync(fd: int) -> None:
-    """Make a file or a directory survive a power cut."""
-    system.sync(fd)
-
-
-def sync_data(fd: int) -> None:
-    """The same, but perhaps without the file's times."""
-    system.sync_data(fd)
-
-
 def sync_directory(path: str) -> None:
     try:
         directory = Descriptor(os.open(path, os.O_RDONLY))
@@ -41,8 +28,3 @@ def sync_directory(path: str) -> None:
         # It may not be read, or its file system has no such call.
         if error.errno not in (errno.EACCES, errno.EINVAL):
             raise
-
-
-def reserve(fd: int, offset: int, length: int) -> None:
-    """Give a range its disk space, without changing it. A hole inside the file may get its own only when written."""
-    system.reserve(fd, offset, length)

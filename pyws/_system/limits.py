@@ -9,10 +9,7 @@ from pyws._system.current import system
 
 MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
-
-def mapping_limit_reached() -> int:
-    """The most mappings that a process may have, if this one has about as many, or else 0."""
-    return system.mapping_limit_reached()
+mapping_limit_reached, resident_bytes = system.mapping_limit_reached, system.resident_bytes
 
 
 def usable_cpus() -> int:
@@ -20,10 +17,6 @@ def usable_cpus() -> int:
     if asked.isdecimal() and int(asked[:6]):
         return int(asked[:6])
     return max(math.ceil(system.cpu_limit()), 1)
-
-
-def resident_bytes() -> int:
-    return system.resident_bytes()
 
 
 def peak_resident_bytes() -> int:
