@@ -48,7 +48,7 @@ bench: .venv/with-bench
 	$(BIN)/python bench/chart.py build/figures docs/speed.svg
 
 bench-all: bench build/simulated-gpu/sitecustomize.py
-	for name in memory store checkpoints; do $(BIN)/python bench/$$name.py --rounds $(ROUNDS) || exit; done
+	for name in memory scratch store checkpoints; do $(BIN)/python bench/$$name.py --rounds $(ROUNDS) || exit; done
 	for name in allocations tracing dask_cluster; do $(BIN)/python bench/$$name.py || exit; done
 	$(SIMULATED) $(BIN)/python bench/cuda.py --no-kernels
 

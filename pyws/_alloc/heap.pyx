@@ -206,7 +206,7 @@ cdef void account_for_new_pages(HeapState* heap, size_t reusable, Budget* budget
 
 # Taking blocks
 
-cdef inline Block* take(HeapState* heap, Request* request) noexcept nogil:
+cdef inline Block* take_block(HeapState* heap, Request* request) noexcept nogil:
     if request.kind <= LARGE:
         return heap.placement.take(heap, request)
     cdef Zone* zone = &heap.zones[<int>request.kind]
@@ -225,10 +225,10 @@ cdef Block* heap_take(HeapState* heap, Request* request) noexcept nogil:
         request.kind = SCATTERED_ZEROS if use == SCATTERED else PARTIAL_ZEROS
     cdef size_t claimed = heap.pages.claimed_bytes
     cdef bint is_reusable = request.kind <= LARGE or heap.pages.backing.wipe != NULL
-    cdef Block* block = take(heap, request)
+    cdef Block* block = take_block(heap, request)
     if unlikely(not block) and heap.pages.error != NEEDS_SEGMENT:
         purge_all(heap)  # what is idle may be just what the system lacks
-        block = take(heap, request)
+        block = take_block(heap, request)
     if block:
         block.kind, block.pattern, block.untouched = request.kind, request.pattern, use > DENSE
         heap.untouched += block.size * block.untouched

@@ -330,3 +330,30 @@ def test_a_warm_loop_stays_on_small_pages_where_the_system_says_never(
     if not done.stdout.startswith("mounted") or PAGE_SIZE != 4 * KIB:
         pytest.skip(f"needs the right to mount, and huge pages of 2 MiB: {done.stderr}")
     assert done.stdout.split() == ["mounted", str(collapses)], done.stderr
+
+
+def test_new_zeros_that_share_their_pages_touch_none():
+    before = resident()
+    with pyws.workspace():
+        arrays = [np.zeros(length) for length in (1000, 15_000) for _ in range(3000)]
+    assert resident() - before < 4 * MIB and not any(array.any() for array in arrays[::99])
+
+
+def test_many_small_blocks_that_are_barely_touched_get_no_huge_pages():
+    before = resident()
+    with pyws.workspace():
+        arrays = [np.empty(60 * KIB, np.uint8) for _ in range(2000)]
+        for _ in range(2000):
+            arrays.append(np.empty(60 * KIB, np.uint8))
+            arrays[-1][0] = 1
+    assert resident() - before < 4 * MIB + 2000 * PAGE_SIZE
+
+
+def test_temporaries_that_grow_a_little_in_each_cycle_need_only_their_own_memory():
+    ws, backed = pyws.Workspace(initial_size=16 * MIB), []
+    for size in np.tile(np.geomspace(4 * MIB, 8 * MIB, 64).astype(int), 3):
+        with ws:
+            first, second = filled(size), filled(size)
+        backed.append(ws._pool.heap.backed_bytes)
+        del first, second
+    assert max(backed) < 17 * MIB

@@ -1,4 +1,5 @@
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pyws
 from pyws._alloc import scratch
 from pyws._system.memory import FOLIO_SIZE, PAGE_SIZE, is_in_ram
 from tests.support import (
+    KIB,
     MIB,
     ROOT,
     descriptor_count,
@@ -16,6 +18,7 @@ from tests.support import (
     linux_layer_only,
     native_memory,
     needs_linux,
+    proc_file,
     run_python,
     start_python,
 )
@@ -210,3 +213,31 @@ def test_running_out_of_mappings_names_the_limit():
             os._exit(0)  # the interpreter may need another mapping to shut down
     """
     assert "vm.max_map_count" in run_python(code).stdout
+
+
+def test_a_file_grows_in_few_steps_and_a_trim_gives_back_what_was_reserved_ahead(path):
+    ws, arrays, lengths = in_file(path), [], set()
+    for _ in range(4000):
+        arrays.append(ws.empty(16 * KIB, np.uint8))
+        lengths.add(path.stat().st_size)
+    needed = ws._pool.heap.backed_bytes
+    assert len(lengths) < 200 and needed <= path.stat().st_blocks * 512 < 1.1 * needed + 2 * FOLIO_SIZE
+    ws.trim()
+    assert path.stat().st_size <= needed + FOLIO_SIZE
+
+
+def test_an_array_that_only_just_fits_in_the_file_is_not_refused(tmp_path):
+    code = """
+        from pyws._system.memory import FOLIO_SIZE
+        limit(resource.RLIMIT_FSIZE, 201 * MIB + FOLIO_SIZE)
+        array = pyws.workspace(policy_location="MMAP", temp_file_path=sys.argv[1]).empty(200 * MIB, "u1")
+        array[-1] = 1
+    """
+    run_python(code, tmp_path)
+
+
+@linux_layer_only("macOS has no huge pages")
+def test_a_file_gets_no_huge_pages_as_each_fault_would_read_megabytes(path):
+    array = in_file(path)(filled)(16 * MIB)
+    mappings = re.findall(rf"{path.name}.*?VmFlags:([^\n]*)", proc_file("smaps").read_text(), re.DOTALL)
+    assert array.all() and mappings and not any("hg" in flags.split() for flags in mappings)

@@ -409,3 +409,11 @@ def test_a_thread_that_ends_inside_a_scope_leaves_the_workspace_destroyable():
     gc.collect()
     ws.destroy()
     assert "destroyed" in repr(ws)
+
+
+def test_the_first_scope_of_a_context_keeps_its_error_state():
+    def state_inside():
+        with np.errstate(divide="raise"), pyws.Workspace():
+            return np.geterr()["divide"]
+
+    assert on_thread(state_inside) == "raise"
