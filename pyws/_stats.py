@@ -18,7 +18,7 @@ class WorkspaceStats:
     last_cycle_bytes : int
         The most that was alive at once in the last cycle, spilled arrays included.
     spilled_bytes : int
-        All that did not fit the capacity, and went to the ordinary heap.
+        All that did not fit the capacity, and went to malloc.
     allocations, cycles : int
         Totals.
     resident_bytes : int

@@ -65,7 +65,7 @@ def _warn(pool: "Pool", problem: str) -> None:
 def warn_of_steady_spills(pool: "Pool") -> None:
     _warn(
         pool,
-        f"spills most of its bytes to the heap, cycle after cycle: its capacity is {format_bytes(pool.capacity)} "
+        f"spills most of its bytes to malloc, cycle after cycle: its capacity is {format_bytes(pool.capacity)} "
         f"and the last cycle needed {format_bytes(pool.accounts()['last_mark'])}",
     )
 

@@ -35,7 +35,7 @@ class LearningPolicy(Named):
 
 
 class SpillPolicy(Named):
-    """What a request beyond the capacity does: go to the ordinary heap, grow the capacity, or raise `MemoryError`."""
+    """What a request beyond the capacity does: go to malloc, grow the capacity, or raise `MemoryError`."""
 
     EXTERNAL = enum.auto()
     REALLOCATE = enum.auto()
@@ -64,7 +64,7 @@ class MirroringPolicy(Named):
 
 
 class DebugMode(Named):
-    """For the whole process: send every request to the heap, make scopes do nothing, or fill unset memory with NaN."""
+    """For the whole process: send every request to malloc, make scopes do nothing, or fill unset memory with NaN."""
 
     DISABLED = enum.auto()
     SPILL_EVERYTHING = enum.auto()

@@ -39,7 +39,7 @@ def is_attached(a: object) -> bool:
 
 
 def detach(a: Array) -> Array:
-    """A copy on the ordinary heap, or `a` itself if it is in no arena and no file."""
+    """A copy in memory from malloc, or `a` itself if it is in no arena and no file."""
     if not (is_attached(a) or is_file_backed(a)):
         return a
     with scope_out(), cast(Any, a).device if is_on_gpu(a) else contextlib.nullcontext():
