@@ -322,7 +322,10 @@ def test_a_warm_loop_stays_on_small_pages_where_the_system_says_never(
             kept = [np.ones(MIB, "u1") for _ in range(8)]
             for _ in range(500):
                 np.ones(MIB, "u1")
-        print(any(line.startswith("VmFlags") and " hg" in line for line in open("/proc/self/smaps")))
+        import re
+        mappings = re.findall(r"(?ms)^(\\w+)-(\\w+) .*?^VmFlags:(.*?)$", open("/proc/self/smaps").read())
+        first, last = kept[0].ctypes.data, kept[-1].ctypes.data  # Python may ask for huge pages for its own memory
+        print(any(" hg" in flags for low, high, flags in mappings if int(low, 16) <= last and first < int(high, 16)))
     """
     mount = 'mount --bind "$0" /sys/kernel/mm/transparent_hugepage && echo mounted && exec "$@"'
     command = ["unshare", "-rm", "sh", "-c", mount, tmp_path, *python_command(code)]
