@@ -229,7 +229,7 @@ def test_a_file_grows_in_few_steps_and_a_trim_gives_back_what_was_reserved_ahead
 def test_an_array_that_only_just_fits_in_the_file_is_not_refused(tmp_path):
     code = """
         from pyws._system.memory import FOLIO_SIZE
-        limit(resource.RLIMIT_FSIZE, 201 * MIB + FOLIO_SIZE)
+        limit(resource.RLIMIT_FSIZE, 202 * MIB + FOLIO_SIZE)  # its size class and padding, and no more
         array = pyws.workspace(policy_location="MMAP", temp_file_path=sys.argv[1]).empty(200 * MIB, "u1")
         array[-1] = 1
     """
