@@ -39,7 +39,7 @@ class NumaDevice(HostDevice):
             pages.bind(self.host_node)
         except (OSError, OverflowError) as error:
             raise OutOfMemoryError(f"cannot allocate {size} bytes on {self.name}: {error}") from None
-        return np.ndarray(shape, dtype, pages)  # type: ignore[arg-type]
+        return np.ndarray(shape, dtype, pages)  # type: ignore[arg-type, unused-ignore]
 
 
 def parse_list(text: str) -> set[int]:
