@@ -4,6 +4,7 @@ import contextlib
 import random
 import threading
 from itertools import repeat
+from statistics import geometric_mean
 
 import numpy as np
 from harness import in_rounds, machine, print_table, race, serve_child, take_turns
@@ -93,10 +94,13 @@ def main():
     cases = {f"np.empty and free, {size:,} B, to stock": (empty_and_free, "stock", size, size) for size in SIZES}
     cases["100,000 live blocks, to 1,000"] = (among_live_blocks, None, 1000, 100_000)
     cases["scope, to np.errstate"] = (enter_and_leave, "stock", 0, 0)
-    rows = []
+    rows, ratios = [], []
     for title, (step, base, base_argument, argument) in cases.items():
         figures = [speed_ratio(step, (base or place, base_argument), (place, argument)) for place in ("RAM", "MMAP")]
         rows.append([title, *(f"{each['speed-up']:.2f} ({each['seconds'] / CALLS * 1e9:.0f} ns)" for each in figures)])
+        ratios.append([each["speed-up"] for each in figures])
+    means = [f"{geometric_mean(column):.2f}" for column in zip(*ratios[: len(SIZES)], strict=True)]
+    rows.insert(len(SIZES), ["geometric mean of those", *means])
     print_table("Throughput, as a ratio", ["", "RAM", "MMAP"], rows)
     for contender in ("stock", "RAM"):
         scaling = 2 * speed_ratio(on_threads, (contender, 1), (contender, 2))["speed-up"]

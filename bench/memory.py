@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
 import programs
@@ -50,11 +51,13 @@ def main():
         launchers = {"python": [], "pyws run": ["-m", "pyws", "run"], "MMAP": ["-m", "pyws", "run", "--config", config]}
         names = [program.__name__ for program in programs.PROGRAMS]
         results = in_rounds(names, rounds, lambda name: run_program(name, launchers))
-    rows = []
+    rows, speeds = [], []
     for name, row in results.items():
         stock = row.pop("python")
-        cells = [f"{stock['seconds'] / own['seconds']:.2f} ({own['peak'] / MIB:.0f})" for own in row.values()]
+        speeds.append([stock["seconds"] / own["seconds"] for own in row.values()])
+        cells = [f"{speed:.2f} ({own['peak'] / MIB:.0f})" for speed, own in zip(speeds[-1], row.values(), strict=True)]
         rows.append([name, f"{stock['seconds'] * 1e3:.0f} ms ({stock['peak'] / MIB:.0f})", *cells])
+    rows.append(["geometric mean", "", *(f"{geometric_mean(column):.2f}" for column in zip(*speeds, strict=True))])
     print_table("Speed as a ratio (peak MiB)", ["program", *launchers], rows)
     row = in_rounds(["request"], rounds, lambda _: race(__file__, {c: ((c,), None) for c in REQUESTS}, 1))["request"]
     cells = [f"{1 / row[c]['speed-up']:.2f} ({row[c]['peak'] / MIB:.0f})" for c in REQUESTS]
