@@ -4,6 +4,6 @@
 set -euo pipefail
 place=$(mktemp -d)
 mkdir "$place/disk" "$place/mount"
-trap 'umount --lazy "$place/mount" 2> /dev/null || true; rm -rf "$place"' EXIT
-bindfs "$place/disk" "$place/mount"
+trap 'fusermount -u -z "$place/mount" 2> /dev/null || true; rm -rf "$place"' EXIT
+bindfs --no-allow-other "$place/disk" "$place/mount"
 "$1" -m pytest -q -m "not slow" --basetemp "$place/mount/tests" tests/store "${@:2}"
