@@ -2,19 +2,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 CONDA ?= micromamba
+WORKERS ?= auto
 NATIVE := $(shell find pyws -name "*.pyx" -o -name "*.pxd" -o -name "*.h") setup.py
 
 .PHONY: demo test slow properties fuse-mount lint docs wheel bench bench-all gates gpu gpu-simulated suites suites-slice soak
 .PHONY: sanitize sanitize-threads oldest newest free-threaded darwin-layer compile-for-macos aarch64 aarch64-slice clean
+.PHONY: installed environments
 
 demo: .venv/built
 	$(BIN)/python examples/demo.py
 
 test: .venv/with-test
-	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 -m "not slow"
+	$(BIN)/python -m pytest -q --numprocesses $(WORKERS) --maxprocesses 4 -m "not slow"
 
 slow: .venv/with-test
-	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 -m slow
+	$(BIN)/python -m pytest -q --numprocesses $(WORKERS) --maxprocesses 4 -m slow
 
 # The property tests, long and on a fresh seed. SEED=... repeats a run.
 SEED ?= $(shell date +%s)
@@ -33,6 +35,9 @@ wheel: .venv/with-wheel
 	$(BIN)/python -m build --outdir build/dist > /dev/null
 	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --strip --wheel-dir dist build/dist/*.whl
 	cp build/dist/*.tar.gz dist
+
+installed: wheel
+	checks/try_wheel.sh $(PYTHON)
 
 lint: .venv/with-lint
 	$(BIN)/ruff check .
@@ -69,7 +74,7 @@ gpu-simulated: .venv/with-test build/simulated-gpu/sitecustomize.py
 	$(SIMULATED) $(BIN)/python -m pytest -q tests/devices
 
 build/simulated-gpu/sitecustomize.py: $(wildcard checks/simulated_gpu/*.p*) | .venv/with-test
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $(@D) \
+	$(PIP) --no-deps --upgrade --target $(@D) \
 		"cupy-cuda12x>=14.1" "cuda-bindings==12.*" cuda-pathfinder Cython
 	cp checks/simulated_gpu/simulated_gpu.* $(@D)
 	cd $(@D) && CFLAGS='-O2 -w' LDFLAGS=-Wl,-soname,libcuda.so.1 \
@@ -85,38 +90,43 @@ suites-slice: .venv/with-suites
 soak: .venv/built
 	$(BIN)/python checks/soak.py
 
-sanitize:
+sanitize: .venv/built
 	checks/test_elsewhere.sh --sanitize $(PYTHON)
 
-sanitize-threads:
+sanitize-threads: .venv/built
 	checks/test_elsewhere.sh --threads $(PYTHON)
 
-darwin-layer:
+darwin-layer: .venv/built
 	checks/test_elsewhere.sh --darwin $(PYTHON)
 
-compile-for-macos:
+compile-for-macos: .venv/built
 	CONDA=$(CONDA) checks/compile_for_macos.sh $(PYTHON)
 
-aarch64:
+aarch64: .venv/built
 	CONDA=$(CONDA) PYTHON=$(PYTHON) checks/test_on_aarch64.sh
 
-aarch64-slice:
+aarch64-slice: .venv/built
 	CONDA=$(CONDA) PYTHON=$(PYTHON) checks/test_on_aarch64.sh --slice
 
-oldest: build/python-3.11
+oldest: build/python-3.11 .venv/built
 	checks/test_elsewhere.sh $(CURDIR)/$</bin/python 'numpy==1.26.*' scipy
 
-newest: build/python-3.14
+newest: build/python-3.15
+	checks/test_elsewhere.sh --fresh $(CURDIR)/$</bin/python
+
+free-threaded: build/python-free-threaded .venv/built
 	checks/test_elsewhere.sh $(CURDIR)/$</bin/python
 
-free-threaded: build/python-free-threaded
-	checks/test_elsewhere.sh $(CURDIR)/$</bin/python
+# What the checks share. Installers cannot work side by side in one place, so this comes before `make --jobs`.
+environments: $(addprefix .venv/with-,test lint docs wheel suites) $(addprefix build/python-,3.11 3.15 free-threaded)
 
 clean:
 	rm -rf .venv build dist *.egg-info
 	find pyws -name '*.so' -delete
 
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# Python compiles the few modules that get imported sooner than pip compiles them all.
+unexport PYTHONDONTWRITEBYTECODE
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 requirements = $(BIN)/python -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)$(1), sep="\n")' < pyproject.toml
 
 .venv/installed: pyproject.toml

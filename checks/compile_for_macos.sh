@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Compiles and links the extensions for macOS, on Linux: all for arm64, and those that call the system for x86-64.
 # Zig brings Apple's headers and libSystem's symbols. The linker refuses a symbol that neither that nor Python has.
+# It needs `make .venv/built`.
 # Usage: compile_for_macos.sh PYTHON
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -24,16 +25,16 @@ fi
 
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
-tar -c --exclude='*.so' --exclude=__pycache__ pyws README.md LICENSE setup.py pyproject.toml | tar -x -C "$copy"
+checks/copy_project.sh "$copy" --translated
 cd "$copy"
 export ZIG_LOCAL_CACHE_DIR=$copy/zig-cache
-PYWS_SYSTEM=darwin "$tools/venv/bin/python" setup.py --version > /dev/null  # which translates the Cython
+PYWS_SYSTEM=darwin "$tools/venv/bin/python" setup.py --version > /dev/null  # which translates what only macOS has
 zig=$("$tools/venv/bin/python" -c 'import ziglang; print(ziglang.__path__[0])')/zig
 
 compile() {
     local architecture=$1 python=$tools/$2; shift 2
     printf '%s\n' "$@" | xargs --max-procs "$(nproc)" -I SOURCE "$zig" cc -target "$architecture-macos.14.0" \
-        -shared -O1 -g0 -DPYWS_DARWIN_LAYER -DNPY_NO_DEPRECATED_API=NPY_1_22_API_VERSION \
+        -shared -O0 -fno-sanitize=undefined -g0 -DPYWS_DARWIN_LAYER -DNPY_NO_DEPRECATED_API=NPY_1_22_API_VERSION \
         -DNPY_TARGET_VERSION=NPY_1_22_API_VERSION -Werror={implicit-function-declaration,unguarded-availability} \
         -Werror={incompatible-pointer-types,int-conversion} -I pyws -I "$python/include/python3.12" \
         -I "$python/site/numpy/_core/include" \

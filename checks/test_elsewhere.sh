@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds a copy of the project in its own environment and runs the tests there.
-# Usage: test_elsewhere.sh [--sanitize | --threads | --darwin] PYTHON [REQUIREMENT...]
+# It reuses what it can of `make .venv/built`, or with --fresh installs as a user would.
+# Usage: test_elsewhere.sh [--fresh | --sanitize | --threads | --darwin] PYTHON [REQUIREMENT...]
 set -euo pipefail
 mode=
 if [[ $1 = --* ]]; then mode=$1; shift; fi
@@ -8,17 +9,26 @@ python=$(command -v "$1"); shift
 
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
-tar -cf - --exclude='*.so' --exclude=__pycache__ pyws tests docs examples README.md LICENSE setup.py pyproject.toml |
-    tar -xf - -C "$copy"
-cd "$copy"
-"$python" -m venv venv
+"$python" -m venv "$copy/venv"
+pip=("$copy/venv/bin/pip" install --quiet --disable-pip-version-check --no-compile)
 checked="-O1 -fno-strict-aliasing -fno-omit-frame-pointer"
+reuse=--translated
 case $mode in
     --sanitize) export CFLAGS="$checked -fsanitize=address,undefined -fno-sanitize-recover=all" ;;
     --threads) export CFLAGS="$checked -fsanitize=thread" ;;
-    --darwin) export PYWS_SYSTEM=darwin ;;
+    --darwin) export PYWS_SYSTEM=darwin; reuse=--compiled ;;
+    *) reuse=--compiled ;;  # another interpreter ignores them by their names
 esac
-venv/bin/pip install --quiet --editable . pytest hypothesis "$@"
+if [[ $mode = --fresh ]]; then
+    checks/copy_project.sh "$copy"
+    "${pip[@]}" --editable "$copy"
+else
+    "${pip[@]}" --requirement .venv/installed.txt
+    checks/copy_project.sh "$copy" $reuse
+    "${pip[@]}" --no-build-isolation --editable "$copy"
+fi
+cd "$copy"
+"${pip[@]}" pytest hypothesis "$@"
 venv/bin/python -c 'import sys, numpy; print(sys.version, "with NumPy", numpy.__version__)'
 pytest=(venv/bin/python -m pytest -q -m "not slow" --basetemp "$copy/tmp")
 case $mode in

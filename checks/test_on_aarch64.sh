@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Cross-compiles a copy of the project in build/aarch64, and runs its tests under qemu-user, in an address space of 39
-# bits, with pages of 4, 16 and 64 KiB. It needs micromamba, and Debian's qemu-user, gcc-aarch64-linux-gnu and
-# libc6-dev-arm64-cross.
+# bits, with pages of 4, 16 and 64 KiB. It needs `make .venv/built`, micromamba, and Debian's qemu-user,
+# gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
 # Usage: [PYTHON=...] test_on_aarch64.sh [--slice | --only PAGE_KIB PYTEST_ARGUMENT...]
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -26,17 +26,16 @@ install() {
     pip_install setuptools Cython numpy
     "${CONDA:-micromamba}" create --yes --quiet --prefix "$target" --platform linux-aarch64 --channel conda-forge \
         "python=$version"
-    add_to_target numpy xxhash tqdm pytest hypothesis
+    add_to_target numpy xxhash tqdm llvmlite pytest hypothesis
     "$python" -m compileall -qq -x 'site-packages|/tests?/' "$target/lib/python$version"
     echo "$copy" > "$packages/pyws.pth"
     touch "$place/installed"
 }
 
 build() {
-    mkdir -p "$copy"/{pyws,tests}
-    find "$copy"/{pyws,tests} -type f ! -name '*.so' ! -name '*.pyc' -delete
-    tar -c --exclude='*.so' --exclude=__pycache__ pyws tests checks README.md LICENSE setup.py pyproject.toml |
-        tar -x -C "$copy"
+    rm -rf "$copy"
+    mkdir "$copy"
+    checks/copy_project.sh "$copy" --translated
     cd "$copy"
     CC=aarch64-linux-gnu-gcc LDSHARED="aarch64-linux-gnu-gcc -shared" SETUPTOOLS_EXT_SUFFIX=.so \
         CFLAGS="-O2 -fwrapv -DNDEBUG -I$target/include/python$version -I$packages/numpy/_core/include" \

@@ -3,25 +3,27 @@ on: [push, pull_request]
 permissions:
   contents: read
 jobs:
-  make:
+  list:
+    runs-on: ubuntu-latest
+    outputs:
+      checks: ${{ steps.read.outputs.checks }}
+    steps:
+      - uses: actions/checkout@v7
+      - id: read
+        run: echo "checks=$(jq --raw-input --null-input --compact-output '[inputs]' .ci/checks)" >> "$GITHUB_OUTPUT"
+  linux:
+    needs: list
     runs-on: ubuntu-latest
     strategy:
       fail-fast: false
       matrix:
-        targets:
-          - lint docs wheel
-          - test slow gpu-simulated fuse-mount
-          - sanitize sanitize-threads
-          - oldest newest free-threaded
-          - darwin-layer compile-for-macos
-          - aarch64-slice suites-slice
+        checks: ${{ fromJSON(needs.list.outputs.checks) }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with: {python-version: "3.12"}
-      - uses: mamba-org/setup-micromamba@v2
-      - run: sudo apt-get update -qq && sudo apt-get install -y -qq bindfs qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
-      - run: make ${{ matrix.targets }}
+      - uses: mamba-org/setup-micromamba@v3
+      - run: .ci/run ${{ matrix.checks }}
   macos:
     runs-on: ${{ matrix.runner }}
     strategy:
@@ -29,8 +31,8 @@ jobs:
       matrix:
         runner: [macos-15, macos-15-intel]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with: {python-version: "3.12"}
       # Each mapped commit holds a descriptor there, and the default limit is 256.
-      - run: ulimit -n 4096 && checks/test_elsewhere.sh python3 scipy
+      - run: ulimit -n 4096 && checks/test_elsewhere.sh --fresh python3 scipy
