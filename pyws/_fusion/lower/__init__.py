@@ -1,0 +1,1 @@
+"""Takes a pass, and gives loops, and the memory that each one runs over."""
