@@ -1,0 +1,1 @@
+"""Takes a graph, and gives the passes that compute what is wanted of it."""
