@@ -123,6 +123,7 @@ def test_a_fused_function_maps_over_blocks(client):
 
     client.register_plugin(pyws.dask.WorkspacePlugin(max_size="64MiB", policy_spill="fail"))
     values = np.arange(400_000.0)
-    fused = pyws.fused(lambda a: np.sqrt(a * a + 1) + (type(a) is not np.ndarray))
+    fused = pyws.fused(lambda a: np.sqrt(a * a + 1))
     result = dask.array.arange(400_000.0, chunks=100_000).map_blocks(fused, dtype=float).compute()
-    assert np.array_equal(result, np.sqrt(values * values + 1) + 1)
+    assert np.array_equal(result, np.sqrt(values * values + 1))
+    assert "1 pass" in client.submit(lambda each: each.explain(np.ones(100_000)), fused).result()

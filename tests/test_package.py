@@ -45,7 +45,7 @@ def test_imports_go_only_downward_and_form_no_cycle():
 
 def test_each_extension_that_python_can_call_has_a_stub():
     callable_ = re.compile(
-        r"^(def|cpdef) |^cdef class (Caller|GpuScope|Ranges|Mapping|Recorder|Lease)\b|^class ", re.MULTILINE
+        r"^(def|cpdef) |^cdef class (Action|Caller|GpuScope|Ranges|Mapping|Recorder|Lease)\b|^class ", re.MULTILINE
     )
     extensions = {path.with_suffix("") for path in PACKAGE.rglob("*.pyx") if callable_.search(path.read_text())}
     assert extensions == {path.with_suffix("") for path in PACKAGE.rglob("*.pyi")}

@@ -1,1 +1,1 @@
-"""`pyws.fused`. A call is recorded as a graph, which is planned into passes, which run tile by tile."""
+"""`pyws.fused`. The files here join the stages: the hooks that rewritten code calls, and the ways in."""

@@ -1,181 +1,176 @@
-"""One call of a fused function: stand-ins go in, and arrays come out."""
+"""One call of a fused function, from entering a workspace to the last fence."""
 
-cimport numpy as cnp
+cimport cython
+from libc.stdlib cimport getenv
 
 from pyws._alloc cimport allocator
-from pyws._fusion cimport program
-from pyws._fusion.graph cimport Node, array_node, is_supported, overlap
-from pyws._fusion.recording cimport Handle, Recording
-from pyws._fusion.sites cimport warning_filters
+from pyws._fusion.following cimport Copy, Wrapper, add_alias, copy_for, rewrite, with_code
+from pyws._fusion.gates cimport Gate
+from pyws._fusion.record.operands cimport is_large
+from pyws._fusion.record.tape cimport Tape, current
 from pyws._scopes.stack cimport Scope, skip_abandoned, top
-from pyws._system.compiler cimport leading_zeros
+from pyws._system.clock cimport seconds_now
 
-from threading import RLock
+import os
+import weakref
+from types import FunctionType
 
-from pyws._fusion.stand_in import StandIn
+from pyws._fusion import following, hooks
+from pyws._fusion.threads import limit as threadpoolctls_limit, usual_threads
 from pyws._scopes.scope import OwnScope
 
-cnp.import_array()
+following.linked["hooks"] = hooks
 
-cdef enum:
-    CALLS_SKIPPED = 256  # after one that gained nothing, with arrays of about the same sizes
-    MOST_INSPECTED = 256  # items of one container
-    ALIAS_DEPTH = 3
-    DEEPEST = 100
-
-
-cdef inline bint is_plain_tuple(thing) noexcept:
-    return type(thing) is tuple or (isinstance(thing, tuple) and hasattr(type(thing), "_make"))
+cdef double RECOUNT_SECONDS = 0.05  # affinity and cgroups take too long to read at every call
+cdef double ENTRY_SECONDS = 5e-7
+cdef object tally = None
+cdef list limit = threadpoolctls_limit
+cdef tuple counted = (None, 0.0, 0)  # for what, until when, and how many
 
 
-cdef inline object rebuilt(original, list items):
-    if all([new is old for new, old in zip(items, original)]):
-        return original
-    return tuple(items) if type(original) is tuple else type(original)._make(items)
+def forget_threads():
+    global counted
+    counted = (None, 0.0, 0)
 
 
-cdef bint gather(things, list arrays, list others, int depth) except -1:
-    """Sort arguments into arrays and the rest. False if one is an outer call's stand-in."""
-    for thing in things:
-        if isinstance(thing, Handle):
-            if (<Handle>thing).recording.is_open:
-                return False
-            thing = (<Handle>thing).release()
-        if cnp.PyArray_CheckExact(thing):
-            arrays.append(thing)
-        elif is_plain_tuple(thing) and len(thing) <= MOST_INSPECTED and depth < DEEPEST:
-            if not gather(thing, arrays, others, depth + 1):
-                return False
-        else:
-            others.append(thing)
-    return True
+os.register_at_fork(after_in_parent=forget_threads, after_in_child=forget_threads)
 
 
-cdef inline bint is_large(cnp.ndarray array) noexcept:
-    return cnp.PyArray_SIZE(array) >= program.limits.least_wrapped and is_supported(array)
+cdef int threads_now(int asked, double now) except -1:
+    global counted
+    cdef char* variable = getenv("OMP_NUM_THREADS")
+    question = asked, <bytes>variable if variable else None
+    known, until, count = counted
+    if question != known or now > until:
+        count = usual_threads(asked)
+        counted = question, now + RECOUNT_SECONDS, count
+    return min(count, limit[0]) if limit and asked else limit[0] if limit else count
 
 
-cdef dict make_stand_ins(Recording recording, list arrays, list others):
-    """By the id of each array. Whatever shares memory with a large one must be watched too, or makes it escape."""
-    cdef dict stand_ins = {}
-    cdef Node node
-    large = [array for array in arrays if is_large(array)]
-    for array in arrays:
-        if id(array) not in stand_ins and (is_large(array) or any([overlap(array, other) for other in large])):
-            node = array_node(array, None)
-            node.is_argument = True
-            recording.arguments.append(node)
-            stand_ins[id(array)] = recording.hand_out(node)
-    escape_aliases(recording, others, ALIAS_DEPTH, [MOST_INSPECTED * 4])
-    return stand_ins
+@cython.final
+@cython.freelist(8)
+cdef class Outer:
+    """What a call finds on the tape, and restores."""
+
+    cdef object log
+    cdef int threads
+    cdef bint is_explaining
+    cdef double gain, started, rewriting
 
 
-cdef int escape_aliases(Recording recording, things, int depth, list allowance) except -1:
-    """Look through containers and attributes, within bounds, for other ways to the arguments' memory."""
-    cdef Node node
-    for thing in things:
-        if isinstance(thing, Handle) and not (<Handle>thing).recording.is_open:
-            thing = (<Handle>thing).release()
-        if isinstance(thing, cnp.ndarray):
-            for node in recording.arguments:
-                if overlap(thing, node.array):
-                    recording.escape(node)
-        elif depth and not isinstance(thing, (int, float, str, type, Handle)):
-            inside = thing if isinstance(thing, (list, tuple, dict)) else getattr(thing, "__dict__", ())
-            if type(inside) in (list, tuple, dict) and 0 < len(inside) <= min(allowance[0], MOST_INSPECTED):
-                allowance[0] -= len(inside)
-                items = list(inside.values() if type(inside) is dict else inside)
-                escape_aliases(recording, items, depth - 1, allowance)
+cdef int enter(Tape tape, int threads, log) except -1:
+    cdef Outer outer = Outer.__new__(Outer)
+    cdef double now = seconds_now()
+    tape.flush("a signal handler or a finaliser ran")
+    threads = 0 if allocator.debug_mode == allocator.BYPASS_EVERYTHING else threads_now(threads, now)
+    outer.log, outer.threads, outer.is_explaining = tape.log, tape.threads, tape.is_explaining
+    outer.gain, outer.started, outer.rewriting = tape.gain, tape.started, tape.rewriting
+    tape.outer_calls.append(outer)
+    tape.threads, tape.started, tape.rewriting = threads, now, 0
+    if log is not None:
+        tape.log, tape.is_explaining = log, True
+    elif not tape.is_explaining:
+        tape.log = tally
     return 0
 
 
-cdef object with_stand_ins(thing, dict stand_ins, int depth):
-    if isinstance(thing, Handle):
-        thing = (<Handle>thing).release()
-    if is_plain_tuple(thing) and len(thing) <= MOST_INSPECTED and depth < DEEPEST:
-        return rebuilt(thing, [with_stand_ins(item, stand_ins, depth + 1) for item in thing])
-    return stand_ins.get(id(thing), thing)
+cdef int leave(Tape tape, Gate gate) except -1:
+    cdef Outer outer = tape.outer_calls.pop()
+    try:
+        tape.flush("the call returned")
+    finally:
+        if gate is not None:
+            gate.settle(tape.gain - outer.gain - ENTRY_SECONDS)
+        tape.log, tape.threads, tape.is_explaining = outer.log, outer.threads, outer.is_explaining
+        tape.started, tape.rewriting = outer.started, outer.rewriting
+    return 0
 
 
-cdef object with_arrays(thing, Recording recording, set seen, int depth):
-    """Lists and dicts are changed in place, as the caller may know them."""
-    if isinstance(thing, Handle):
-        return (<Handle>thing).release() if (<Handle>thing).recording is recording else thing
-    if depth == DEEPEST or not isinstance(thing, (tuple, list, dict)):
-        return thing
-    if is_plain_tuple(thing):
-        return rebuilt(thing, [with_arrays(item, recording, seen, depth + 1) for item in thing])
-    if isinstance(thing, (list, dict)) and id(thing) not in seen:
-        seen.add(id(thing))
-        for key, item in list(thing.items()) if isinstance(thing, dict) else enumerate(thing):
-            array = with_arrays(item, recording, seen, depth + 1)
-            if array is not item:
-                thing[key] = array
-    return thing
+def tell_passes_to(log):
+    """Those of all threads, from their next calls on."""
+    global tally
+    tally = log
 
 
-cdef class Caller:
-    cdef object function, own_workspace
+cdef class Caller(Wrapper):
+    cdef object own_workspace
     cdef int threads
-    cdef dict skipped  # by the arrays' sizes: how many more calls to pass straight through
+    cdef Gate gate
 
     def __init__(self, function, int threads, own_workspace):
-        """With no threads, nothing is fused."""
-        self.function, self.threads, self.own_workspace, self.skipped = function, threads, own_workspace, {}
+        """With no number of threads, each call decides."""
+        self.function, self.threads, self.own_workspace, self.gate = function, threads, own_workspace, Gate()
 
-    def __call__(self, *args, **kwargs):
-        return self._record(args, kwargs, None)
+    def __call__(self, /, *args, **kwargs):
+        return self._call(args, kwargs, None)
 
-    cpdef object _record(self, tuple args, dict kwargs, list passes):
+    cpdef object _call(self, tuple args, dict kwargs, log):
         if allocator.debug_mode == allocator.BYPASS_EVERYTHING:
             return self.function(*args, **kwargs)
         cdef Scope scope = skip_abandoned(top())
         if scope is not None and (scope.workspace is not None or scope.handler):
-            return self.call(args, kwargs, passes)
+            return self.call(args, kwargs, log)
         with OwnScope(self.own_workspace(), True):
-            return self.call(args, kwargs, passes)
+            return self.call(args, kwargs, log)
 
-    cdef object call(self, tuple args, dict kwargs, list passes):
-        cdef list arrays = [], others = []
-        cdef size_t sizes = 0
-        if self.threads and gather(args, arrays, others, 0) and gather(kwargs.values(), arrays, others, 0):
-            for array in arrays:
-                if is_large(array):
-                    sizes = sizes * 67 + 64 - leading_zeros(cnp.PyArray_SIZE(array))
-        if not sizes:
-            return self.function(*args, **kwargs)
-        skipped = self.skipped.get(sizes)
-        if skipped and passes is None:
-            self.skipped[sizes] = skipped - 1
-            return self.function(*args, **kwargs)
-        cdef Recording recording = Recording.__new__(Recording)
-        recording.stand_in, recording.lock, recording.is_open = StandIn, RLock(), True
-        recording.threads, recording.usual_filters, recording.passes = self.threads, warning_filters(), passes
-        recording.arguments, recording.named, recording.warnings = [], {}, []
-        result = self.call_recorded(recording, args, kwargs, make_stand_ins(recording, arrays, others))
-        if recording.benefit <= 0 and program.limits.skips:
-            if len(self.skipped) >= 1024:
-                self.skipped.clear()
-            self.skipped[sizes] = CALLS_SKIPPED
-        return result
+    cdef object copy(self, Tape tape):
+        cdef Copy copy = copy_for(self.function)
+        if copy.code is None and copy.obstacle is None:
+            rewrite(tape, copy, self.function)
+        if copy.code is None and tape.is_explaining:
+            tape.log.obstacles[copy.original] = copy.obstacle
+        return self.function if copy.code is None else with_code(self.function, copy.code)
 
-    cdef object call_recorded(self, Recording recording, tuple args, dict kwargs, dict stand_ins):
-        cdef bint computes = False
+    cdef object call(self, tuple args, dict kwargs, log):
+        cdef bint has_large = False
+        for argument in args:
+            has_large |= is_large(argument)
+        if log is None and not self.gate.is_open(has_large):
+            return self.function(*args, **kwargs)
+        cdef Tape tape = current()
+        cdef Py_ssize_t stashed = len(tape.stash)
+        enter(tape, self.threads, log)
         try:
-            kwargs = {name: with_stand_ins(value, stand_ins, 0) for name, value in kwargs.items()}
-            result = self.function(*[with_stand_ins(value, stand_ins, 0) for value in args], **kwargs)
-            computes = True
-        except Exception as error:
-            # What the function has kept elsewhere must be right. But Ctrl-C must be prompt, and memory may be short.
-            computes = not isinstance(error, MemoryError)
-            if isinstance(error, TypeError) and "StandIn" in str(error):
-                error.add_note("pyws.fused: compiled code may insist on a real array. Pass it np.asarray(array).")
-            raise
+            if type(self.function) is FunctionType:
+                return self.copy(tape)(*args, **kwargs)
+            return hooks.call_spread(self.function, *args, **kwargs)(*hooks.take(), **hooks.take())
         finally:
-            with recording.lock:
-                recording.close(computes)
-            for site, flags, operation in recording.warnings:
-                site.warn(flags, operation)
-        kwargs = None
-        stand_ins.clear()
-        return with_arrays(result, recording, set(), 0) if recording.handles else result
+            del tape.stash[stashed:]
+            leave(tape, self.gate)
+
+
+@cython.final
+cdef class Entry:
+    """Stands in the place of the gate, in rewritten code that any code may call."""
+
+    cdef Copy copy
+    cdef object functions
+
+    @staticmethod
+    def arm(function):
+        cdef Copy copy = copy_for(function)
+        cdef Entry entry
+        if copy.code is None and copy.obstacle is None:
+            rewrite(current(), copy, function)
+        if copy.code is not None and function.__code__ is copy.original:
+            if copy.armed is None:
+                entry = Entry()
+                entry.copy, entry.functions = copy, weakref.WeakSet()
+                constants = tuple([entry if each is copy.gate else each for each in copy.code.co_consts])
+                add_alias(copy, copy.code.replace(co_consts=constants))
+            (entry,) = [each for each in copy.armed.co_consts if type(each) is Entry]
+            entry.functions.add(function)
+            function.__code__ = copy.armed
+
+    def __enter__(self):
+        enter(current(), 0, None)
+
+    def __exit__(self, kind, error, traceback):
+        leave(current(), None if self.copy is None else self.copy.gate)
+        if self.copy is not None and self.copy.gate.rests_until:
+            for function in list(self.functions):
+                if function.__code__ is self.copy.armed:
+                    function.__code__ = self.copy.original
+
+    def __reduce__(self):
+        return Entry, ()

@@ -13,9 +13,9 @@ from pyws._config.configuration import WorkspaceConfiguration
 from pyws._config.policies import SpillPolicy
 from pyws._errors import ConfigurationError
 from pyws._fusion.calls import Caller
-from pyws._fusion.explanation import explanation
+from pyws._fusion.explanation import Log, explanation
+from pyws._fusion.rewrite.source import Block, blocks_around, receive
 from pyws._scopes.scope import pool_behind
-from pyws._system.limits import usable_cpus
 from pyws._workspace.workspace import Workspace
 
 Parameters = ParamSpec("Parameters")
@@ -38,11 +38,6 @@ def _can_fuse(function: Callable[..., Any]) -> bool:
     return not any(check(function) for check in checks)
 
 
-def _shuffles(function: Callable[..., Any]) -> bool:
-    """NumPy's shuffle is slow on a stand-in, and warns about it."""
-    return "shuffle" in getattr(getattr(function, "__code__", None), "co_names", ())
-
-
 class Fused(Caller, Generic[Parameters, Result]):
     """A function under `pyws.fused`."""
 
@@ -50,15 +45,15 @@ class Fused(Caller, Generic[Parameters, Result]):
     __qualname__: str
 
     def __init__(self, function: Callable[Parameters, Result], threads: int | None) -> None:
-        super().__init__(function, 0 if _shuffles(function) else threads or usable_cpus(), _own_workspace)
+        super().__init__(function, threads or 0, _own_workspace)
         functools.update_wrapper(self, function)
         self._threads = threads
 
     def explain(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> str:
-        """Call the function, and tell which lines became which passes, and what ended each pass."""
-        passes: list[Any] = []
-        self._record(args, kwargs, passes)
-        return explanation(getattr(self, "__name__", repr(self.__wrapped__)), passes)
+        """Call the function, and tell by source line its passes, their time and what ended them, dearest first."""
+        log = Log()
+        self._call(args, kwargs, log)
+        return explanation(getattr(self, "__name__", repr(self.__wrapped__)), log)
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
@@ -77,12 +72,12 @@ class Fused(Caller, Generic[Parameters, Result]):
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         if _published(self) is not self:
-            return _unpickle, (self.__wrapped__, self._threads)
+            return _unpickle, (self.__wrapped__, self._threads, blocks_around(self.__wrapped__))
         if self.__module__ != "__main__":
             return self.__qualname__
         # cloudpickle must get the function itself, to send it by value. For pickle, that needs a name that finds it.
         self.__wrapped__.__qualname__ = f"{self.__qualname__}.__wrapped__"
-        return _unpickle, (self.__wrapped__, self._threads)
+        return _unpickle, (self.__wrapped__, self._threads, blocks_around(self.__wrapped__))
 
 
 class _Method(functools.partial[Any]):
@@ -115,7 +110,8 @@ def _published(function: Any) -> object:
         return None
 
 
-def _unpickle(function: Callable[..., Any], threads: int | None) -> Fused[..., Any]:
+def _unpickle(function: Callable[..., Any], threads: int | None, blocks: tuple[Block, ...] = ()) -> Fused[..., Any]:
+    receive(blocks)
     existing = _published(function)
     if isinstance(existing, Fused) and existing.__wrapped__ is function and existing._threads == threads:
         return existing
@@ -136,7 +132,7 @@ def fused(*, threads: int | None = None) -> Callable[[Callable[Parameters, Resul
 def fused(function: Any = None, /, *, threads: int | None = None) -> Any:
     """Run a NumPy function's chains of operations tile by tile, in the CPU's cache and on all cores.
 
-    The results are NumPy's, bit for bit. During a call, an argument's memory must change only through the arguments.
+    Only time and memory change: the results are NumPy's, bit for bit. Calls are followed into other Python code.
     The result has a method ``explain(*args)``, which calls it and tells what was fused.
 
     Parameters
@@ -144,7 +140,7 @@ def fused(function: Any = None, /, *, threads: int | None = None) -> Any:
     function : callable
         Any function or method. Generators and coroutines run unfused.
     threads : int, optional
-        By default `OMP_NUM_THREADS`, or else the CPUs that the process may use.
+        By default, at each call: threadpoolctl's limit, `OMP_NUM_THREADS`, or the CPUs that the process may use.
 
     Raises
     ------

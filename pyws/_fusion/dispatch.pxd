@@ -1,13 +1,8 @@
-from pyws._fusion.recording cimport Handle
+from pyws._fusion.record.tape cimport Tape
 
 
-# Each returns NotImplemented if the operation is left to NumPy.
-cdef object try_ufunc(Handle self, ufunc, tuple inputs, out)
-cdef object try_where(Handle self, tuple operands)
-cdef object try_reduce(Handle self, ufunc, axis, keepdims)
-cdef object try_mean(Handle self, axis, keepdims)
-cdef object try_copy(Handle self, dtype, order)
-cdef object try_index(Handle self, key)
-cdef object try_transpose(Handle self, list axes)
-cdef object try_roll(Handle self, shift, axis)
-cdef object try_assign(Handle self, key, value)
+cdef object DONE, UNDONE
+cdef object dispatch(Tape tape, function, tuple arguments, dict keywords)
+cdef object read_attribute(Tape tape, thing, name)
+cdef object with_followed_method(Tape tape, thing, str name, tuple arguments)
+cdef object private_append

@@ -1,240 +1,238 @@
-"""Records each kind of operation on a stand-in, and does the writes at their line."""
+# cython: boundscheck=False, wraparound=False
+"""Decides what becomes of a call or an attribute: recorded, followed, left alone, or fenced."""
 
 cimport numpy as cnp
+from cpython.object cimport PyObject
 
-from pyws._fusion cimport program
-from pyws._fusion.fallback cimport CALL_COST
-from pyws._fusion.graph cimport ARRAY, Layout, Node, array_node, owner_of
-from pyws._fusion.layouts cimport broadcast, order_like, overlaps_itself, same_shape
-from pyws._fusion.recipes cimport (
-    apply_ufunc,
-    apply_where,
-    as_node,
-    converted,
-    copied,
-    is_recipe,
-    is_scalar,
-    reduced,
-)
-from pyws._fusion.recording cimport Recording
-from pyws._fusion.sites cimport Site
-from pyws._fusion.views cimport indexed, is_basic, rolled, transposed
+from pyws._fusion.following cimport class_attribute, followed, followed_callable
+from pyws._fusion.lookups cimport has_usual_attributes, is_collection, is_silent_attribute
+from pyws._fusion.record.arrays cimport fields, type_number, type_of
+from pyws._fusion.record.operands cimport INERT, OTHER, is_array, is_large, is_pending, kind_of
+from pyws._fusion.record.tape cimport is_blank
+from pyws._fusion.record.views cimport attribute_of, call_on_shapes
+
+from types import FunctionType, MethodDescriptorType, MethodType, ModuleType
 
 import numpy as np
 
+from pyws._fusion.iteration import can_iterate
+from pyws._fusion.record import actions, functions, recipes
+
+
+cdef extern from "Python.h":
+    """
+    #define pyws_definition(function) ((size_t)((PyCFunctionObject *)(function))->m_ml)
+    #define pyws_bound_to(function) (((PyCFunctionObject *)(function))->m_self)
+    """
+    bint PyCFunction_Check(object thing)
+    size_t definition_of "pyws_definition"(object function)
+    PyObject* bound_to "pyws_bound_to"(object function)
+
 cnp.import_array()
 
-cdef object ELLIPSIS = ...
+cdef int RECORDED = functions.Way.RECORDED, WRITING = functions.Way.WRITING, FORWARDED = functions.Way.FORWARDED
+cdef int ON_SHAPES = functions.Way.ON_SHAPES, ON_CONTAINERS = functions.Way.ON_CONTAINERS
+cdef int ON_ATTRIBUTES = functions.Way.ON_ATTRIBUTES
+cdef object dispatcher_type = type(np.sum), nothing = recipes.NOTHING, result_type = np.result_type
+cdef frozenset shape_attributes = functions.SHAPE_ATTRIBUTES, numpys_ufuncs = actions.NUMPYS_UFUNCS
+
+DONE, UNDONE = object(), object()
+private_append = list.append
 
 
-cdef bint begin(Recording recording) except -1:
-    """With the lock held, before an operation is recorded."""
-    if recording.is_open:
-        recording.benefit -= CALL_COST
-        recording.review()
-    return recording.is_open
+cdef inline size_t key_of(function) noexcept:
+    return definition_of(function) if PyCFunction_Check(function) else <size_t><PyObject*>function
 
 
-cdef inline object handed_out(Recording recording, Node node):
-    return NotImplemented if node is None else recording.hand_out(node)
+cdef dict entries = {key_of(each.function): (int(each.way), each.target) for each in functions.ENTRIES}
+cdef tuple ufunc_entry = (int(functions.UFUNC.way), functions.UFUNC.target)
 
 
-cdef inline Node tracked(Handle self):
-    """Its node, if a recipe may go on reading it."""
-    cdef Node node = self.node
-    return node if node.layout.size and node.layout.ndim and not owner_of(node).has_escaped else None
+cdef inline bint is_quiet(ufunc) except -1:
+    """Whether its loops neither raise nor run Python code."""
+    return ufunc in numpys_ufuncs or actions.is_quiet_scipy(ufunc)
 
 
-cdef inline bint can_rebind(Handle handle) noexcept:
-    """Whether a write to all of it can just give the stand-in a new value, as nobody else can see its memory."""
-    return handle.node.kind != ARRAY and handle.node.viewed is None and handle.node.handles == 1
+cdef bint has_large(tuple arguments) noexcept:
+    for argument in arguments:
+        if is_large(argument):
+            return True
+    return False
 
 
-cdef Node as_target(Recording recording, out):
-    cdef Node target = as_node(recording, out)
-    if target is None or (isinstance(out, Handle) and target is (<Handle>out).node and can_rebind(out)):
-        return target
-    recording.reason = "it is about to be written to"
-    recording.array_of(target)
-    is_usable = cnp.PyArray_ISWRITEABLE(target.array) and not overlaps_itself(&target.layout, target.dtype.itemsize)
-    return target if is_usable else None
+cdef int kind_of_all(Tape tape, tuple arguments, dict keywords) except -1:
+    cdef int kind = INERT
+    for argument in arguments:
+        kind = max(kind, kind_of(tape, argument))
+    if keywords:
+        for argument in keywords.values():
+            kind = max(kind, kind_of(tape, argument))
+    return kind
 
 
-cdef object deliver(Recording recording, Site site, Node value, Node target, out):
-    """Make a value the contents of a target that it broadcasts to."""
-    cdef Layout layout = target.layout
-    cdef bint rebinds = target.kind != ARRAY
-    if rebinds or value.dtype.type_num != target.dtype.type_num:
-        if not order_like(&layout, (target,), target.dtype.itemsize):
-            return NotImplemented
-        value = converted(recording, site, value, target.dtype, &layout)
-        if value is None:
-            return NotImplemented
-    if rebinds:
-        (<Handle>out).bind(value)
+cdef bint owns_all(Tape tape, tuple things) except -1:
+    for thing in things:
+        if is_pending(thing) and not tape.owns(thing):
+            return False
+        if (type(thing) is tuple or type(thing) is list) and not owns_all(tape, tuple(thing)):
+            return False
+    return True
+
+
+cdef object by_recipe(Tape tape, recipe, tuple arguments, dict keywords):
+    if not owns_all(tape, arguments) or not tape.begin():
+        return None
+    try:
+        return recipe(tape, *arguments, **keywords)
+    except (TypeError, ValueError, IndexError, OverflowError):
+        pass
+    return None
+
+
+cdef bint is_plain_class(thing) except -1:
+    return type(thing) is type or (type(thing) is tuple and all([is_plain_class(each) for each in thing]))
+
+
+cdef bint reads_only_shapes(Tape tape, function, tuple arguments) except -1:
+    if not arguments or (is_pending(arguments[0]) and not tape.owns(arguments[0])):
+        return False
+    if function is result_type:
+        return all([(is_array(each) and fields(each).nd) or kind_of(tape, each) == INERT for each in arguments])
+    if function is len:
+        return is_array(arguments[0]) or (is_collection(arguments[0]) and not type_of(arguments[0]).tp_base.tp_base)
+    if function is isinstance or function is issubclass:
+        thing = arguments[0]
+        is_plain = is_array(thing) or type(thing) is type or is_silent_attribute(thing, "__class__")
+        return len(arguments) == 2 and is_plain and is_plain_class(arguments[1])
+    return len(arguments) == 1
+
+
+cdef bint reads_only_containers(Tape tape, function, tuple arguments, dict keywords) except -1:
+    if function is super:
+        return not arguments
+    if PyCFunction_Check(function) and isinstance(<object>bound_to(function), dict):  # it hashes its first argument
+        return type(<object>bound_to(function)) is dict and kind_of_all(tape, arguments[:1], keywords) == INERT
+    is_silent = all([can_iterate(each) or type(each) is int for each in arguments])
+    return is_silent and kind_of_all(tape, (), keywords) == INERT
+
+
+cdef bint may_write(owner, tuple arguments, dict keywords) except -1:
+    """Whether a pure function may have been given an output."""
+    if not keywords and len(arguments) <= 2:
+        return False
+    first = 1 + (<cnp.ufunc>owner).nin if isinstance(owner, cnp.ufunc) else 2 if is_array(owner) else len(arguments)
+    outputs = (*arguments[first:], keywords.get("out"))
+    return any([is_array(each) or (type(each) is tuple and any([is_array(one) for one in each])) for each in outputs])
+
+
+cdef object dispatch(Tape tape, function, tuple arguments, dict keywords):
+    """Returns what Python is to call, or DONE with the result on the stash."""
+    cdef int way, kind
+    owner = None
+    if isinstance(function, cnp.ufunc):
+        entry, owner = ufunc_entry, function
     else:
-        recording.reason = "it is written to an array"
-        recording.write(target, value)
-    return out
+        entry = entries.get(key_of(function))
+        if entry is None:
+            return unlisted(tape, function, arguments, keywords)
+        if PyCFunction_Check(function) and bound_to(function) and type(<object>bound_to(function)) is not ModuleType:
+            owner = <object>bound_to(function)
+    way, target = <tuple>entry
+    if way >= ON_SHAPES:
+        return inspecting(tape, way, function, arguments, keywords)
+    if is_blank(tape) and target is None:
+        return function
+    kind = kind_of_all(tape, arguments, keywords)
+    if isinstance(owner, cnp.ufunc):
+        if not is_quiet(owner):
+            kind = OTHER
+    elif owner is not None:
+        kind = max(kind, kind_of(tape, owner))
+    if owner is not None:
+        arguments = (owner, *arguments)
+    if kind != OTHER and (way == RECORDED or way == WRITING):
+        done = by_recipe(tape, target, arguments, keywords)
+        if done is not None:
+            tape.stash.append(None if done is nothing else done)
+            return DONE
+    elif kind != OTHER and kind != INERT and way == FORWARDED:
+        copy = followed(tape, target, True)
+        if copy is not None:
+            return MethodType(copy, owner)
+    if not is_blank(tape) and (kind != INERT or way == WRITING or may_write(owner, arguments, keywords)):
+        tape.flush(function)
+    return function
 
 
-cdef object try_ufunc(Handle self, ufunc, tuple inputs, out):
-    cdef Recording recording = self.recording
-    cdef Node target = None, node
-    cdef Site site
-    with recording.lock:
-        if not begin(recording):
-            return NotImplemented
-        site = recording.site()
-        if out is None:
-            return handed_out(recording, apply_ufunc(recording, site, ufunc, inputs, None))
-        target = as_target(recording, out)
-        node = None if target is None else apply_ufunc(recording, site, ufunc, inputs, target)
-        if node is None or not (node.dtype is target.dtype or np.can_cast(node.dtype, target.dtype, "same_kind")):
-            return NotImplemented
-        return deliver(recording, site, node, target, out)
+cdef object inspecting(Tape tape, int way, function, tuple arguments, dict keywords):
+    if is_blank(tape):
+        return function
+    if way == ON_SHAPES and not keywords and reads_only_shapes(tape, function, arguments):
+        if not has_large(arguments):
+            return function
+        tape.stash.append(call_on_shapes(function, arguments))
+        return DONE
+    if way == ON_CONTAINERS and reads_only_containers(tape, function, arguments, keywords):
+        return function
+    if way == ON_ATTRIBUTES and not keywords and 2 <= len(arguments) <= 3 and type(arguments[1]) is str:
+        thing, name = arguments[0], arguments[1]
+        if not is_array(thing) and is_silent_attribute(thing, name):
+            return function
+        if is_array(thing) and function is hasattr and name != "mT" and len(arguments) == 2:
+            tape.stash.append(class_attribute(cnp.ndarray, name) is not None)
+            return DONE
+        if is_array(thing) and function is getattr and class_attribute(cnp.ndarray, name) is not None:
+            value = read_attribute(tape, thing, name)
+            if value is UNDONE:
+                return function
+            tape.stash.append(value)
+            return DONE
+    tape.flush(function)
+    return function
 
 
-cdef object try_where(Handle self, tuple operands):
-    cdef Recording recording = self.recording
-    with recording.lock:
-        if not begin(recording):
-            return NotImplemented
-        return handed_out(recording, apply_where(recording, recording.site(), operands, None, None))
+cdef object unlisted(Tape tape, function, tuple arguments, dict keywords):
+    if type(function) is MethodType and function.__func__ is private_append:
+        return function
+    if type(function) is dispatcher_type:  # with plain arguments, nothing overrides NumPy's own function
+        is_plain = type(function._implementation) is FunctionType and kind_of_all(tape, arguments, keywords) != OTHER
+        copy = followed(tape, function._implementation, has_large(arguments)) if is_plain else None
+    else:
+        copy = None if PyCFunction_Check(function) else followed_callable(tape, function, has_large(arguments))
+    if copy is not None:
+        return copy
+    tape.flush(function)
+    return function
 
 
-cdef object reduce(Recording recording, ufunc, Node source, axis, keepdims):
-    if source is None or type(keepdims) is not bool or not (axis is None or type(axis) is int):
-        return NotImplemented
-    cdef int ndim = source.layout.ndim
-    cdef bint of_rows = axis is not None and ndim > 1
-    if axis not in (None, -1, ndim - 1) or (keepdims and not of_rows):
-        return NotImplemented
-    cdef Node node = reduced(recording, recording.site(), ufunc, source, of_rows, keepdims)
-    if node is None or of_rows:
-        return handed_out(recording, node)
-    recording.reason = "it is reduced to one number"
-    return recording.reduce_all(node)
+cdef bint is_shape_attribute(array, name) except -1:
+    if name in shape_attributes:
+        return name != "imag" or cnp.PyTypeNum_ISCOMPLEX(type_number(array))
+    return type(class_attribute(cnp.ndarray, name)) is MethodDescriptorType
 
 
-cdef object try_reduce(Handle self, ufunc, axis, keepdims):
-    with self.recording.lock:
-        if not begin(self.recording):
-            return NotImplemented
-        return reduce(self.recording, ufunc, tracked(self), axis, keepdims)
+cdef object read_attribute(Tape tape, thing, name):
+    """Its value, or UNDONE if Python is to read it."""
+    if is_array(thing):
+        if is_blank(tape):
+            return UNDONE
+        if is_shape_attribute(thing, name) and not is_pending(thing):
+            return UNDONE
+        if is_pending(thing) and is_shape_attribute(thing, name) and tape.owns(thing):
+            return attribute_of(tape, thing, name)
+    elif is_silent_attribute(thing, name):
+        return UNDONE
+    elif has_usual_attributes(type_of(thing)):
+        found = class_attribute(type(thing), name)
+        getter = followed_callable(tape, found.fget, False) if type(found) is property else None
+        if getter is not None:
+            return getter(thing)
+    tape.flush("an attribute may run other code")
+    return UNDONE
 
 
-cdef object try_mean(Handle self, axis, keepdims):
-    cdef Recording recording = self.recording
-    cdef Node source = tracked(self)
-    # Small integers add up exactly, in any order.
-    if source is None or source.dtype.char not in "?bBhHfd":
-        return NotImplemented
-    with recording.lock:
-        if not begin(recording):
-            return NotImplemented
-        if source.dtype.kind != b"f":
-            source = copied(recording, recording.site(), source, np.dtype(float), False)
-        total = reduce(recording, np.add, source, axis, keepdims)
-    if total is NotImplemented:
-        return total
-    if not isinstance(total, Handle):
-        return total.dtype.type(total / np.intp(source.layout.size))
-    return np.true_divide(total, np.intp(source.layout.shape[source.layout.ndim - 1]), out=total)
-
-
-cdef inline bint is_worth_recording(Node node) noexcept:
-    return node is not None and (is_recipe(node) or node.layout.size >= program.limits.least_recorded)
-
-
-cdef object try_copy(Handle self, dtype, order):
-    cdef Recording recording = self.recording
-    cdef Site site
-    with recording.lock:
-        if not (begin(recording) and is_worth_recording(tracked(self)) and order in ("C", "K")):
-            return NotImplemented
-        site = recording.site()
-        if not (site.is_deferrable and dtype.isnative and dtype.isbuiltin == 1):
-            return NotImplemented
-        return handed_out(recording, copied(recording, site, self.node, dtype, order == "C"))
-
-
-cdef object handed_out_view(Recording recording, Node view):
-    if view is not None:
-        recording.demand(view.inputs[0], view.layout.size)
-    return handed_out(recording, view)
-
-
-cdef object try_index(Handle self, key):
-    cdef Recording recording = self.recording
-    if not is_basic(key):
-        return NotImplemented
-    with recording.lock:
-        if is_recipe(self.node):
-            return handed_out_view(recording, indexed(self.node, key)) if begin(recording) else NotImplemented
-        recording.benefit -= CALL_COST // 4
-        view = recording.array_of(self.node)[key]
-        if not recording.is_open or not cnp.PyArray_CheckExact(view):
-            return view if self.node.dtype.kind != b"V" else NotImplemented  # a structured scalar is a view
-        return recording.hand_out(array_node(view, owner_of(self.node)))
-
-
-cdef object try_transpose(Handle self, list axes):
-    with self.recording.lock:
-        if not (is_recipe(self.node) and begin(self.recording)):
-            return NotImplemented
-        return handed_out_view(self.recording, transposed(self.node, axes))
-
-
-cdef object try_roll(Handle self, shift, axis):
-    if axis is None and self.node.layout.ndim == 1:
-        axis = 0
-    shifts, axes = [each if type(each) is tuple else (each,) for each in (shift, axis)]
-    with self.recording.lock:
-        if not (begin(self.recording) and is_worth_recording(tracked(self))):
-            return NotImplemented
-        return handed_out_view(self.recording, rolled(self.node, shifts, axes))
-
-
-cdef object assign_under_mask(Handle self, Node mask, key, value):
-    cdef Recording recording = self.recording
-    cdef Site site = recording.site()
-    if mask is None or mask.dtype.kind != b"b" or not same_shape(&mask.layout, &self.node.layout):
-        return NotImplemented
-    cdef Node target = as_target(recording, self) if is_recipe(mask) or is_recipe(self.node) else None
-    cdef Node node = None if target is None else apply_where(recording, site, (key, value, self), target.dtype, target)
-    return NotImplemented if node is None else deliver(recording, site, node, target, self)
-
-
-cdef object try_assign(Handle self, key, value):
-    cdef Recording recording = self.recording
-    cdef Node source, target
-    cdef Layout layout
-    with recording.lock:
-        if not begin(recording):
-            return NotImplemented
-        if isinstance(key, Handle) and (<Handle>key).recording is recording and is_scalar(value):
-            return assign_under_mask(self, tracked(key), key, value)
-        if not is_basic(key):
-            return NotImplemented
-        recording.reason = "it is about to be written to"
-        whole = recording.array_of(self.node)
-        items = key if type(key) is tuple else (key,)
-        view = whole[items if items.count(ELLIPSIS) else (*items, ELLIPSIS)]  # never a scalar
-        source = tracked(value) if isinstance(value, Handle) and (<Handle>value).recording is recording else None
-        target = array_node(view, owner_of(self.node))
-        site = recording.site() if source is not None and is_recipe(source) else None
-        if site is not None and (<Site>site).is_deferrable and as_target(recording, view) is not None:
-            if broadcast(&layout, (source, target)) and same_shape(&layout, &target.layout):
-                if source.layout.size < layout.size:
-                    recording.demand(source, layout.size)
-                if deliver(recording, site, source, target, self) is not NotImplemented:
-                    return self
-        if isinstance(value, Handle):
-            value = recording.array_of(source) if source is not None else (<Handle>value).release()
-        elif not (is_scalar(value) or cnp.PyArray_CheckExact(value)):
-            return NotImplemented
-        recording.reason = "an array that it reads is about to change"
-        recording.compute(recording.readers_of(view))
-    whole[key] = value
-    return self
+cdef object with_followed_method(Tape tape, thing, str name, tuple arguments):
+    """The result of a special method that is written in Python, or UNDONE."""
+    method = class_attribute(type(thing), name)
+    copy = followed_callable(tape, method, has_large(arguments)) if type(method) is FunctionType else None
+    return UNDONE if copy is None else copy(thing, *arguments)

@@ -15,14 +15,8 @@ def is_on_gpu(array: object) -> bool:
     return hasattr(type(array), "__cuda_array_interface__")
 
 
-def real(value: Any) -> Any:
-    """The array behind a fused function's stand-in, or else the value itself."""
-    return value.__array__() if isinstance(value, np.ndarray) and not issubclass(type(value), np.ndarray) else value
-
-
 def owner_of(array: Any) -> Any:
     base: object
-    array = real(array)
     while True:
         if isinstance(array, np.ndarray):
             base = None if array.flags.owndata else array.base
@@ -53,7 +47,6 @@ def is_file_backed(array: Any) -> bool:
 
 def as_host_array(array: Any) -> np.ndarray[Any, Any]:
     """An array, or any buffer as an array over the same bytes."""
-    array = real(array)
     if isinstance(array, np.ndarray):
         return array
     if hasattr(array, "__array__"):

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyws._errors import StoreCorruptError
-from pyws._scopes.views import real
 from pyws._store import state_objects
 from pyws._store.attrs import DEEPEST_NESTING, are_plain
 from pyws._store.catalogue import decode_json, encode_json
@@ -67,7 +66,6 @@ class _Encoder:
         return node if node[0] in ("named", "array") else None
 
     def encode(self, value: Any, place: str, depth: int) -> Any:
-        value = real(value)
         kind = type(value)
         if are_plain([value]):
             return value

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from pyws._scopes.views import real
 from pyws._store.attrs import json_value
 
 LONGEST_NAME = 4096
@@ -34,7 +33,7 @@ def check_name(name: object) -> str:
 
 def storable_array(name: str, value: object) -> NDArray[Any]:
     if type(value) is not np.ndarray:
-        value = _as_array(name, real(value))
+        value = _as_array(name, value)
     check_dtype(name, value.dtype)
     return value
 

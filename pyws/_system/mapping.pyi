@@ -13,6 +13,8 @@ class Mapping(Buffer):
     size: int
     is_file: bool
     is_private: bool
+    is_pieced: bool
+    inode: int
     origin: Any
     lock_holder: Descriptor | None
     @staticmethod

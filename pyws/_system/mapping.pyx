@@ -16,6 +16,7 @@ from posix.mman cimport (
     PROT_WRITE,
     madvise,
 )
+from posix.stat cimport fstat, struct_stat
 from posix.unistd cimport close
 
 from pyws._system cimport layer, memory
@@ -77,6 +78,7 @@ cdef class Mapping:
 
     cdef readonly size_t address, offset, size
     cdef readonly bint is_file, is_private
+    cdef readonly size_t inode
     cdef readonly object origin
     cdef readonly Descriptor lock_holder  # on a system where the mapping itself holds no locks
     cdef bint writable
@@ -99,7 +101,15 @@ cdef class Mapping:
             self.address = <size_t>map_or_raise(NULL, size, access, flags, file.fd, offset)
             self.offset, self.size, self.pieces = offset, size, 1
         self.is_file, self.lock_holder = True, lock_holder
+        cdef struct_stat status
+        if not self.inode and not fstat(file.fd, &status):
+            self.inode = status.st_ino
         return 0
+
+    @property
+    def is_pieced(self):
+        """Whether `offset` and `size` fail to say which bytes of the file it shows."""
+        return self.whole.is_pieced if self.whole is not None else self.pieces > 1 or not self.offset
 
     @staticmethod
     def of_file(Descriptor file not None, size_t offset, size_t size, *, bint writable=False, bint private=False):
@@ -139,6 +149,7 @@ cdef class Mapping:
         cdef Mapping part = Mapping.__new__(Mapping)
         part.address, part.offset, part.size = self.address + offset - self.offset, offset, size
         part.whole, part.origin, part.writable, part.is_file = self, origin, self.writable, self.is_file
+        part.inode = self.inode
         return part
 
     def __getbuffer__(self, Py_buffer* view, int flags):

@@ -1,9 +1,10 @@
-import re
+import linecache
 import warnings
 
 import numpy as np
 
 import pyws
+from pyws._fusion.explanation import Log
 
 
 def bits(array, zeros_are_equal=False):
@@ -26,22 +27,39 @@ def assert_same(ours, plain, zeros_are_equal=False):
     elif isinstance(plain, np.ndarray | np.generic):
         assert (ours.dtype, ours.shape) == (plain.dtype, plain.shape)
         assert ours.strides == plain.strides or not plain.size
+        assert (ours.flags.owndata, ours.flags.writeable) == (plain.flags.owndata, plain.flags.writeable)
         assert bits(ours, zeros_are_equal) == bits(plain, zeros_are_equal)
     else:
         assert ours == plain
 
 
+def logged(function, *arguments, threads=2):
+    """The result of a fused call, and the passes that it ran."""
+    log = Log()
+    return pyws.fused(function, threads=threads)._call(arguments, {}, log), log.runs
+
+
+def operations_in(runs):
+    return [name for run in runs for _, name in run.operations]
+
+
 def check(function, *arrays, threads=2, zeros_are_equal=False):
-    """Compare the result and the arguments afterwards, and return how many passes there were."""
-    fused = pyws.fused(function, threads=threads)
-    plain_arguments, our_arguments, explained = ([array.copy("K") for array in arrays] for _ in range(3))
+    """Compare the result and the arguments afterwards, and return the passes."""
+    plain_arguments, our_arguments = ([array.copy("K") for array in arrays] for _ in range(2))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        assert_same(
-            (fused(*our_arguments), our_arguments), (function(*plain_arguments), plain_arguments), zeros_are_equal
-        )
-        count = re.match(r".*: (\d+) pass", fused.explain(*explained))
-    return int(count[1]) if count else 0
+        ours, runs = logged(function, *our_arguments, threads=threads)
+        assert_same((ours, our_arguments), (function(*plain_arguments), plain_arguments), zeros_are_equal)
+    return runs
+
+
+def defined(source, **names):
+    """The namespace of a module with this text, as a notebook would hold it."""
+    filename = f"<program {hash(source)}>"
+    linecache.cache[filename] = len(source), None, source.splitlines(keepends=True), filename
+    namespace = {"__name__": "program", "np": np, **names}
+    exec(compile(source, filename, "exec"), namespace)
+    return namespace
 
 
 def sample(dtype, shape, seed=0):

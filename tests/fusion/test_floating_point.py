@@ -17,7 +17,7 @@ LONG = 2_000_000  # enough for the workers to get a turn, even on one CPU
 
 @pytest.mark.parametrize("code", "fd")
 @pytest.mark.parametrize("length", [1, 301])
-def test_a_product_is_rounded_before_it_is_added(tiny, code, length):
+def test_a_product_is_rounded_before_it_is_added(back_end, code, length):
     a = np.full(length, 1 + np.finfo(code).eps, code)
     fused = pyws.fused(lambda a, square: (a * a - square, square - a * a, (a * a - square).sum()))
     assert not any(result.any() for result in fused(a, a * a))
@@ -37,7 +37,7 @@ def test_complex_arithmetic_contracts_as_numpys_does_for_each_layout(tiny, code,
         lambda a, b: (np.square(a, out=a), np.reciprocal(b, out=b), abs(a)),
     )
     arrays = sample(code, (53, columns), 1), sample(code, (53, columns), 2)
-    assert sum(check(form, *arrays) for form in forms)
+    assert sum(len(check(form, *arrays)) for form in forms)
 
 
 @pytest.mark.skipif(ROUND_UPWARD is None, reason="the number of this CPU's rounding mode is not known here")
@@ -58,7 +58,7 @@ def test_the_workers_round_as_their_caller_does_now():
 
 
 @pytest.mark.parametrize(("value", "message"), [(0, "divide by zero"), (1e-310, "overflow"), (-1, "invalid value")])
-def test_a_flag_on_any_thread_warns_once_and_is_not_left_behind(value, message):
+def test_a_flag_on_any_thread_warns_once_and_is_not_left_behind(back_end, value, message):
     fused, a = pyws.fused(lambda a: np.sqrt(1 / a + 0.5), threads=4), np.ones(LONG)
     for place in (0, LONG // 4, LONG // 2, LONG - 1):
         for element in (value, 1):

@@ -1,0 +1,5 @@
+"""Only rewritten code calls these."""
+
+from typing import Any
+
+def __getattr__(name: str) -> Any: ...

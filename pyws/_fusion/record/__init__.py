@@ -1,0 +1,1 @@
+"""Takes operations on arrays, and gives a graph of them. It knows what each of NumPy's functions does."""

@@ -1,0 +1,2 @@
+cdef class Total:
+    cdef object pending, convert
