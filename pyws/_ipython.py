@@ -1,6 +1,7 @@
-"""`%load_ext pyws`, and `%%pyws_trace`."""
+"""`%load_ext pyws`, `%%pyws_trace` and `%%pyws_fused`."""
 
 from html import escape
+from types import SimpleNamespace
 from typing import Any
 
 from pyws._scopes.scope import OwnScope
@@ -34,15 +35,40 @@ def load_ipython_extension(shell: Any) -> None:
         if not result.success:
             raise _Shown(result.error_before_exec or result.error_in_exec)
 
+    def pyws_fused(line: str, cell: str) -> None:
+        """Run the cell as `pyws.fused` runs a function."""
+        from pyws._fusion import program
+
+        run_code = shell.run_code
+
+        def visit(tree: Any) -> Any:
+            shell.ast_transformers.remove(transformer)  # other magics in the cell may run cells of their own
+            return program.fused_cell(tree)
+
+        transformer = SimpleNamespace(visit=visit)
+        shell.ast_transformers.append(transformer)
+        shell.run_code = lambda code, *args, **kwargs: run_code(program.with_hooks(code), *args, **kwargs)
+        sampling = program.start_sampling()
+        try:
+            result = shell.run_cell(cell)
+        finally:
+            sampling.stop()
+            shell.run_code = run_code
+            shell.ast_transformers[:] = [each for each in shell.ast_transformers if each is not transformer]
+        if not result.success:
+            raise _Shown(result.error_before_exec or result.error_in_exec)
+
     run_in_workspace.__wrapped__ = run_nodes  # type: ignore[attr-defined]
     shell.run_ast_nodes = run_in_workspace
-    shell.register_magic_function(pyws_trace, "cell")
+    for magic in (pyws_trace, pyws_fused):
+        shell.register_magic_function(magic, "cell")
 
 
 def unload_ipython_extension(shell: Any) -> None:
     """Run cells as before, and hand idle memory back."""
     shell.run_ast_nodes = shell.run_ast_nodes.__wrapped__
-    shell.magics_manager.magics["cell"].pop("pyws_trace", None)
+    for name in ("pyws_trace", "pyws_fused"):
+        shell.magics_manager.magics["cell"].pop(name, None)
     workspace(WORKSPACE_ID).trim()
 
 

@@ -37,3 +37,23 @@ def test_cells_are_cycles_until_the_extension_is_unloaded_and_one_can_be_traced(
     assert run_cell("%%pyws_trace\n1 / 0") == "error"
     assert run_cell("%unload_ext pyws") == "ok"
     assert run_cell(where)["text/plain"] == "'heap'"
+
+
+def test_a_cell_can_be_fused(run_cell):
+    setup = """
+import numpy as np, pyws
+%load_ext pyws
+from pyws._fusion import calls, explanation
+calls.tell_passes_to(tally := explanation.Tally())
+def relax(u):
+    return 0.5 * np.roll(u, 1) + 0.5 * u
+u = expected = np.arange(100_000.0)
+for _ in range(5):
+    expected = relax(expected)
+"""
+    assert run_cell(setup) == "ok"
+    shown = run_cell("%%pyws_fused\nfor _ in range(5):\n    u = relax(u)\nfloat(abs(u - expected).max())")
+    assert shown["text/plain"] == "0.0"
+    assert run_cell("sum(count for _, count in tally.totals.values())")["text/plain"] == "6"
+    assert run_cell("%%pyws_fused\nv = u * 2\nu += 1\nu + u[1:]") == "error"
+    assert run_cell("np.array_equal(v, expected * 2) and np.array_equal(u, expected + 1)")["text/plain"] == "True"

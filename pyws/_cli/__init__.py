@@ -35,9 +35,8 @@ def _parser() -> argparse.ArgumentParser:
     extras.add_argument(
         "--report", metavar="FILE", help="trace the program, and write the report as HTML, or as JSON to FILE.json"
     )
-    extras.add_argument(
-        "--compare", action="store_true", help="run it twice, side effects and all: without and with pyws"
-    )
+    extras.add_argument("--compare", action="store_true", help="run it without and with pyws, side effects and all")
+    run.add_argument("--fuse", action="store_true", help="fuse the whole program, as @pyws.fused does a function")
     run.add_argument("--repeat", metavar="N", type=int, help="with --compare: run it N times each way")
     run.add_argument("--tally", help=argparse.SUPPRESS)
     run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")

@@ -1,5 +1,6 @@
 """`pyws run --compare`."""
 
+import hashlib
 import itertools
 import os
 import signal
@@ -14,6 +15,7 @@ from typing import NamedTuple
 from pyws._system.limits import MAXRSS_UNIT
 from pyws._text import format_bytes, text_table
 
+_FUSED = "pyws run --fuse"
 _LEAST_DIFFERENCE = 0.03
 _LEAST_BYTES_PER_SECOND = 50e6  # faulting these in takes a few hundredths of the time
 
@@ -39,35 +41,44 @@ class Run(NamedTuple):
     seconds: float
     faults: float
     peak: float
+    output: bytes = b""  # a hash, if it was compared
 
 
-def _measure(arguments: list[str]) -> Run:
+def _measure(arguments: list[str], hashes_output: bool) -> Run:
     reader, writer = os.pipe()
+    command, output = [sys.executable, "-ISc", _MEASURE, str(writer), sys.executable, *arguments], hashlib.sha256()
     with open(reader) as results:
-        with open(writer, "w"):
-            subprocess.run(
-                [sys.executable, "-ISc", _MEASURE, str(writer), sys.executable, *arguments], pass_fds=[writer]
-            )
+        with (
+            open(writer, "w"),
+            subprocess.Popen(command, 0, pass_fds=[writer], stdout=subprocess.PIPE if hashes_output else None) as child,
+        ):
+            while child.stdout and (data := child.stdout.read(1 << 16)):
+                output.update(data)
+                sys.stdout.buffer.write(data)
+                sys.stdout.buffer.flush()
         status, seconds, faults, peak = map(float, results.read().split())
-    return Run(status, seconds, faults, peak * MAXRSS_UNIT)
+    return Run(status, seconds, faults, peak * MAXRSS_UNIT, output.digest())
 
 
-def _run_in_turn(program: list[str], options: list[str], repeat: int) -> dict[str, list[Run]]:
-    commands = {"python": program, "pyws run": ["-m", "pyws", "run", *options, *program]}
+def _run_in_turn(program: list[str], options: list[str], tally: str, repeat: int, fuses: bool) -> dict[str, list[Run]]:
+    commands = {"python": program, "pyws run": ["-m", "pyws", "run", "--tally", tally, *options, *program]}
+    if fuses:
+        commands[_FUSED] = ["-m", "pyws", "run", "--fuse", *options, *program]
     runs: dict[str, list[Run]] = {name: [] for name in commands}
     start = os.lseek(0, 0, os.SEEK_CUR) if sys.stdin and sys.stdin.seekable() else None
     for turn in range(repeat):
         for name in reversed(commands) if turn % 2 else commands:  # whichever comes second finds the caches warm
             if start is not None:
                 os.lseek(0, start, os.SEEK_SET)
-            runs[name].append(_measure(commands[name]))
+            runs[name].append(_measure(commands[name], fuses))
         if any(each[-1].status for each in runs.values()):
             break
     return runs
 
 
 def _typical(runs: list[Run]) -> Run:
-    return Run(runs[-1].status, *(statistics.median(column) for column in list(zip(*runs, strict=True))[1:]))
+    seconds, faults, peak = map(statistics.median, zip(*(run[1:4] for run in runs), strict=True))
+    return Run(runs[-1].status, seconds, faults, peak)
 
 
 def _row(name: str, runs: list[Run]) -> tuple[object, ...]:
@@ -89,20 +100,33 @@ def _verdict(plain_runs: list[Run], our_runs: list[Run], taken: float) -> Iterat
         yield f"Little was allocated in a workspace ({format_bytes(taken)} of larger arrays), so little can be won."
 
 
-def compare(program: list[str], options: list[str], repeat: int) -> int:
+def _verdict_on_fusing(runs: dict[str, list[Run]]) -> Iterator[str]:
+    plain, fused = _typical(runs["python"]), _typical(runs[_FUSED])
+    speed, peak = plain.seconds / fused.seconds, fused.peak / plain.peak
+    yield f"With --fuse: {speed:.2f}x the speed, {peak:.2f}x the peak memory."
+    if len({run.output for each in runs.values() for run in each}) == 1:
+        yield "The output was the same."
+    elif len({run.output for run in runs["python"]}) > 1:
+        yield "The output cannot be compared: it differs from one plain run to the next."
+    else:
+        yield "The output was not the same. Times and unseeded random numbers differ in every run; --repeat 2 tells."
+
+
+def compare(program: list[str], options: list[str], repeat: int, fuses: bool) -> int:
     with tempfile.NamedTemporaryFile("r") as tally:
         try:
-            runs = _run_in_turn(program, ["--tally", tally.name, *options], repeat)
+            runs = _run_in_turn(program, options, tally.name, repeat, fuses)
         except KeyboardInterrupt:
             return 128 + signal.SIGINT
         taken = sum(map(int, tally)) / repeat
-    plain, ours = runs.values()
+    plain, ours, *_ = runs.values()
     print(
         "\n"
         + text_table(("", "time", "page faults", "peak memory", "exit code"), itertools.starmap(_row, runs.items()))
     )
-    status = int(ours[-1].status or plain[-1].status)
+    status = int(next((each[-1].status for each in reversed(runs.values()) if each[-1].status), 0))
     if sys.stdin and stat.S_ISFIFO(os.fstat(0).st_mode):
         print("Piped input reaches only the first run. If the program reads it, redirect a file instead.")
-    print("The program failed, so these figures say little." if status else "\n".join(_verdict(plain, ours, taken)))
+    verdict = [*_verdict(plain, ours, taken), *(_verdict_on_fusing(runs) if fuses else ())]
+    print("The program failed, so these figures say little." if status else "\n".join(verdict))
     return 128 - status if status < 0 else status

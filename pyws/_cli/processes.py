@@ -34,6 +34,7 @@ _REPLACED = "The program replaced itself with another, which is not covered."
 class Settings:
     config: WorkspaceConfiguration
     tally: str | None  # a file to which each process adds the bytes that it took from workspaces
+    fuses: bool
 
 
 class Coverage:
@@ -54,6 +55,7 @@ class Coverage:
                 _cover_sudden_ends()
         elif inherited._reporter:
             inherited._reporter.abandon()
+        self._sampling = _fuse_everything(reporter, inherited is None) if settings.fuses else None
         if has_results and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
             termination.hold_back()
             self._watch = Ticker(self._finish_if_terminated, _WATCH_SECONDS)
@@ -65,8 +67,8 @@ class Coverage:
 
     def finish(self) -> None:
         if os.getpid() == self._pid:
-            if self._watch:
-                self._watch.stop()
+            for ticker in filter(None, (self._watch, self._sampling)):
+                ticker.stop()
             self._conclude(_TERMINATED * termination.is_pending())
 
     def prepare_for_exec(self) -> None:
@@ -93,6 +95,28 @@ class Coverage:
                     self._reporter.finish(note)
             finally:
                 termination.let_through()
+
+
+def _fuse_everything(reporter: "WorkerReporter | None", is_first: bool) -> Ticker:
+    from multiprocessing.process import BaseProcess
+
+    from pyws._fusion import program
+
+    def arming(start: Callable[[Any], None]) -> Callable[[Any], None]:
+        def arm_and_start(worker: Any) -> None:
+            program.arm_loops()
+            start(worker)
+
+        return arm_and_start
+
+    if is_first:
+        program.cover_imports()
+        for kind in (threading.Thread, BaseProcess):
+            kind.start = arming(kind.start)  # type: ignore[method-assign, assignment]
+    if reporter:
+        reporter.count_passes()
+    program.arm_loops()
+    return program.start_sampling()
 
 
 def _cover_sudden_ends() -> None:

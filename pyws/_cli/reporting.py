@@ -1,6 +1,7 @@
 """`pyws run --report`: a file that is up to date however the program ends."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import shutil
@@ -10,13 +11,18 @@ import tempfile
 import threading
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pyws._system.ticker import Ticker
 from pyws._text import printable
 from pyws._tracing.page import render
 from pyws._tracing.plain import as_data
-from pyws._tracing.summary import Process, Report
+from pyws._tracing.stacks import Frame
+from pyws._tracing.summary import Passes, Process, Report
 from pyws._tracing.trace import summarise, trace
+
+if TYPE_CHECKING:
+    from pyws._fusion.explanation import Tally
 
 _POLL_SECONDS = 0.004
 _REFRESH_SECONDS = 2
@@ -48,6 +54,8 @@ def _replace(path: Path, text: str) -> None:
 class WorkerReporter:
     """Traces a process, and keeps its findings in a directory, for the first process to gather."""
 
+    _tally: "Tally | None" = None
+
     def __init__(self, directory: str, name: str) -> None:
         self._part = Path(directory, f"{time.time_ns()}-{os.getpid()}.json")
         self._begin(name, refreshes=True)
@@ -77,7 +85,18 @@ class WorkerReporter:
         return str(self._part.parent)
 
     def _own(self) -> Process:
-        return summarise(self._trace, self._name).processes[0]
+        own = summarise(self._trace, self._name).processes[0]
+        if self._tally is None:
+            return own
+        totals = self._tally.totals.copy()
+        return dataclasses.replace(own, passes=[Passes(Frame(*at), why, *totals[at, why]) for at, why in totals])
+
+    def count_passes(self) -> None:
+        from pyws._fusion.calls import tell_passes_to
+        from pyws._fusion.explanation import Tally
+
+        self._tally = Tally()
+        tell_passes_to(self._tally)
 
     def _write(self, note: str) -> None:
         with contextlib.suppress(FileNotFoundError):  # the first process has ended

@@ -34,7 +34,7 @@ def prepare(options: argparse.Namespace) -> Callable[[], int]:
         from pyws._cli.compare import compare
 
         passed_on = ["--config", options.config] if config else []
-        return partial(compare, ["-m"] * is_module + program, passed_on, options.repeat or 1)
+        return partial(compare, ["-m"] * is_module + program, passed_on, options.repeat or 1, options.fuse)
     workspace, reporter = Workspace(config, id="MainThread"), None
     if options.report:
         from pyws._cli.reporting import Reporter, holds_something_else
@@ -44,8 +44,8 @@ def prepare(options: argparse.Namespace) -> Callable[[], int]:
                 f"{options.report!r} would be overwritten; write --report report.html before the program"
             )
         reporter = Reporter(options.report)
-    settings = Settings(workspace.config, options.tally)
-    return partial(_run, program, is_module, workspace, partial(Coverage, settings, reporter))
+    settings = Settings(workspace.config, options.tally, options.fuse)
+    return partial(_run, program, is_module, options.fuse, workspace, partial(Coverage, settings, reporter))
 
 
 def _hide_our_frames_from_excepthook() -> None:
@@ -58,7 +58,7 @@ def _hide_our_frames_from_excepthook() -> None:
     sys.excepthook = show
 
 
-def _run(program: list[str], is_module: bool, workspace: Workspace, cover: Callable[[], Coverage]) -> int:
+def _run(program: list[str], is_module: bool, fuses: bool, workspace: Workspace, cover: Callable[[], Coverage]) -> int:
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __annotations__={})
     path = os.path.join(os.getcwd(), program[0])
@@ -70,6 +70,10 @@ def _run(program: list[str], is_module: bool, workspace: Workspace, cover: Calla
         sys.path[0] = first_entry
     elif is_importable:
         sys.path.insert(0, first_entry)
+    if fuses:
+        from pyws._fusion import program as fusing
+
+        fusing.main_modules.add(program[0] if is_module else "__main__")
     # Whatever the program raises goes on to the interpreter, which alone knows how to die of Ctrl-C.
     try:
         with OwnScope(workspace, tolerant=True):
@@ -83,7 +87,9 @@ def _run(program: list[str], is_module: bool, workspace: Workspace, cover: Calla
                     exec(compiled.get_code("__main__") or "", vars(main))
                 else:
                     main.__loader__ = source = SourceFileLoader("__main__", path)
-                    exec(compile(source.get_data(path), path, "exec", dont_inherit=True), vars(main))
+                    text = source.get_data(path)
+                    fused = fusing.compile_fused(text, path) if fuses else None
+                    exec(fused or compile(text, path, "exec", dont_inherit=True), vars(main))
     except BaseException:
         _hide_our_frames_from_excepthook()
         raise

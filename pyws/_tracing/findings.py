@@ -10,6 +10,16 @@ from pyws._tracing.summary import Report
 _SHORTEST_TIMED = 0.1  # seconds; fewer samples say nothing
 _MOST_NAMED = 3
 _LARGE_REST = 128 << 20  # more than Python and a few libraries take
+_ADVICE = {  # by words in the reason why a pass ended
+    "is stored where": "If this is an intermediate, make it a local variable of a function, and it need not be stored.",
+    "sets a global": "Move the loop into a function.",
+    "a scalar is needed": "If it is only for checking or logging, compute it less often.",
+    "truth value": "If it is only for checking or logging, compute it less often.",
+    "runs as it is": "Move that call before or after the arithmetic, if it stands in the middle.",
+    "picked from": "Slices, np.roll and np.where are fused, where they can do the same.",
+    "left to NumPy": "Slices, np.roll and np.where are fused, where they can do the same.",
+    "may run other code": "Move that before or after the arithmetic, if it stands in the middle.",
+}
 
 
 def _place(frame: Frame) -> str:
@@ -39,6 +49,29 @@ def _about_time(report: Report) -> Iterator[str]:
     yield f"Fusing speeds up that part. Measure it with pyws run --compare --fuse{decorator}."
 
 
+def advice_for(reason: str) -> str:
+    return next((advice for words, advice in _ADVICE.items() if words in reason), "")
+
+
+def _about_fusing(report: Report) -> Iterator[str]:
+    in_passes, in_numpy, elsewhere = (sum(each[column] for each in report.splits) for column in (1, 2, 3))  # type: ignore[misc]
+    total = in_passes + in_numpy + elsewhere
+    if total < _SHORTEST_TIMED:
+        yield "The run was too short to tell where its time goes."
+        return
+    yield (
+        f"{in_passes / total:.0%} of the time went to fused passes, {in_numpy / total:.0%} to NumPy and other compiled "
+        f"code, and {elsewhere / total:.0%} to everything else."
+    )
+    unfused = max(report.splits, key=lambda each: each.in_numpy + each.elsewhere)
+    share = (unfused.in_numpy + unfused.elsewhere) / total
+    yield f"Outside passes, the dearest line is in {_function(unfused.frame)}, with {share:.0%} of the time."
+    for each in report.passes[:_MOST_NAMED]:
+        if each.seconds >= total / 20:
+            ended = f"{each.seconds / total:.0%} went to passes that ended in {_function(each.frame)}: {each.reason}."
+            yield f"{ended} {advice_for(each.reason)}".strip()
+
+
 def _about_memory(report: Report) -> Iterator[str]:
     arrays = report.total("peak_bytes")
     if arrays:
@@ -56,4 +89,4 @@ def _about_memory(report: Report) -> Iterator[str]:
 
 
 def findings(report: Report) -> list[str]:
-    return [*_about_time(report), *_about_memory(report)]
+    return [*(_about_fusing if report.is_fused else _about_time)(report), *_about_memory(report)]

@@ -8,7 +8,7 @@ from string import Template
 
 from pyws._text import format_bytes
 from pyws._tracing.charts import arrays_chart, flame_graph, resident_chart, text
-from pyws._tracing.findings import findings
+from pyws._tracing.findings import advice_for, findings
 from pyws._tracing.stacks import Frame, source_of
 from pyws._tracing.summary import MEASURES, Process, Report, Site
 
@@ -53,6 +53,26 @@ def _row(site: Site) -> str:
     sizes = (getattr(site, measure) for measure, _, _ in MEASURES)
     cells = "".join(_number_cell(nbytes, format_bytes(nbytes)) for nbytes in sizes)
     return _place_cells(site.frame) + _number_cell(site.allocations, f"{site.allocations:,}") + cells
+
+
+def _fused_times(report: Report) -> str:
+    lines = [
+        f"<td>{text(each.frame.function)}</td>{_place_cells(each.frame)}{_seconds_cells(*each[1:])}"
+        for each in report.splits[:MOST_TIMED]
+    ]
+    passes = [
+        _place_cells(each.frame)
+        + _seconds_cells(each.seconds)
+        + _number_cell(each.number, f"{each.number:,}")
+        + f"<td>{text(each.reason)}. {text(advice_for(each.reason))}</td>"
+        for each in report.passes[:MOST_TIMED]
+    ]
+    return (
+        "<h2>The dearest lines <small>A pass counts for the line that ended it.</small></h2>"
+        + _table("times", ("function", "line", "source", "in passes", "in NumPy", "elsewhere"), lines)
+        + "<h2>What ended the dearest passes</h2>"
+        + _table("passes", ("line", "source", "time", "passes", "why"), passes)
+    )
 
 
 def _times(report: Report) -> str:
@@ -102,7 +122,7 @@ def render(report: Report) -> str:
         peak=flame_graph(report.stacks, "peak_bytes"),
         churn=flame_graph(report.stacks, "total_bytes"),
         findings="".join(f"<li>{text(finding)}</li>" for finding in findings(report)),
-        times=_times(report),
+        times=_fused_times(report) if report.is_fused else _times(report),
         shown=f"{len(sites):,} of {len(report.lines):,}",
         lines=_table("lines", titles, map(_row, sites)),
         suggestion=escape(report.suggestion().to_json(), quote=False),

@@ -5,7 +5,7 @@ from typing import Any
 from pyws._text import format_bytes, printable, text_table
 from pyws._tracing.findings import findings
 from pyws._tracing.stacks import Stack, short_name, source_of, up_to_blamed
-from pyws._tracing.summary import MEASURES, TOTALS, Report, Site, ranked_by
+from pyws._tracing.summary import MEASURES, TOTALS, Passes, Report, Site, Split, ranked_by
 
 JSON_FORMAT = 1
 
@@ -44,6 +44,10 @@ def _row(site: Site) -> dict[str, Any]:
     return {**site.frame._asdict(), "source": site.source, **site.totals()}
 
 
+def _flat(row: Passes | Split) -> dict[str, Any]:
+    return row.frame._asdict() | dict(zip(row._fields[1:], row[1:], strict=True))
+
+
 def as_data(report: Report) -> dict[str, Any]:
     return {
         "pyws_report": JSON_FORMAT,
@@ -53,6 +57,8 @@ def as_data(report: Report) -> dict[str, Any]:
         "lines": [_row(site) for site in report.ranked("allocations")],
         "times": [line.as_data() | {"source": source_of(line.frame)} for line in report.times],
         "worth_fusing": [_row(each.site) | {"fusable_seconds": each.fusable_seconds} for each in report.worth_fusing()],
+        "passes": [_flat(each) for each in report.passes],
+        "splits": [_flat(each) for each in report.splits] if report.is_fused else [],
         "suggestion": report.suggestion().__getstate__(),
         "processes": [process.as_data() for process in report.processes],
     }

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -80,6 +81,24 @@ class Candidate(NamedTuple):
     fusable_seconds: float
 
 
+class Passes(NamedTuple):
+    """The passes that one line ended, for one reason."""
+
+    frame: Frame
+    reason: str
+    seconds: float
+    number: int
+
+
+class Split(NamedTuple):
+    """A line's seconds in a fused run."""
+
+    frame: Frame
+    in_passes: float
+    in_numpy: float
+    elsewhere: float
+
+
 @dataclass(frozen=True)
 class Process:
     name: str
@@ -91,6 +110,7 @@ class Process:
     peak_resident: int
     is_finished: bool
     times: list[Timed]
+    passes: list[Passes] | None = None  # of a fused run
 
     def as_data(self) -> dict[str, Any]:
         stacks = [{"frames": [frame._asdict() for frame in site.stack], **site.totals()} for site in self.sites]
@@ -106,7 +126,9 @@ class Process:
         sites = [Site(tuple(Frame(**frame) for frame in site.pop("frames")), **site) for site in data.pop("stacks")]
         samples = [Sample(**sample) for sample in data.pop("samples")]
         times = [Timed.from_data(line) for line in data.pop("times")]
-        return cls(sites=sites, samples=samples, times=times, **data)
+        listed = data.pop("passes")
+        passes = listed and [Passes(Frame(*frame), *rest) for frame, *rest in listed]
+        return cls(sites=sites, samples=samples, times=times, passes=passes, **data)
 
     def total(self, measure: str) -> int:
         return sum(getattr(site, measure) for site in self.sites)
@@ -152,10 +174,36 @@ class Report:
     def times(self) -> list[Timed]:
         """By line, over all threads and processes, dearest first."""
         sums: dict[Frame, Timed] = {}
-        for frame, seconds, streaming in (line for process in self.processes for line in process.times):
-            before = sums.get(frame, Timed(frame, 0, 0))
-            sums[frame] = Timed(frame, before.seconds + seconds, before.streaming_seconds + streaming)
+        for line in (line for process in self.processes for line in process.times):
+            before = sums.get(line.frame, Timed(line.frame, 0, 0, 0))
+            sums[line.frame] = Timed(line.frame, *map(operator.add, before[1:], line[1:]))
         return sorted(sums.values(), key=lambda line: -line.seconds)
+
+    @property
+    def is_fused(self) -> bool:
+        return self.processes[0].passes is not None
+
+    @functools.cached_property
+    def passes(self) -> list[Passes]:
+        """Over all processes, dearest first."""
+        sums: dict[tuple[Frame, str], Passes] = {}
+        for each in (each for process in self.processes for each in process.passes or ()):
+            before = sums.get(each[:2], each._replace(seconds=0, number=0))
+            sums[each[:2]] = each._replace(seconds=before.seconds + each.seconds, number=before.number + each.number)
+        return sorted(sums.values(), key=lambda each: -each.seconds)
+
+    @functools.cached_property
+    def splits(self) -> list[Split]:
+        """Passes are timed, and count for the line that ended them. The rest is sampled."""
+        in_passes: dict[Frame, float] = collections.defaultdict(float)
+        for each in self.passes:
+            in_passes[each.frame] += each.seconds
+        times = {frame: Timed(frame, 0, 0, 0) for frame in in_passes} | {line.frame: line for line in self.times}
+        splits = []
+        for frame, seconds, _, unlocked in times.values():
+            compiled = max(unlocked, in_passes[frame])
+            splits.append(Split(frame, in_passes[frame], compiled - in_passes[frame], max(seconds - compiled, 0)))
+        return sorted(splits, key=lambda each: -sum(each[1:]))
 
     @property
     def busy_seconds(self) -> float:

@@ -44,13 +44,14 @@ class Timed(NamedTuple):
     frame: Frame
     seconds: float
     streaming_seconds: float
+    unlocked_seconds: float  # without the GIL: in NumPy, other compiled code, or a pass
 
     def as_data(self) -> dict[str, Any]:
-        return self.frame._asdict() | {"seconds": self.seconds, "streaming_seconds": self.streaming_seconds}
+        return self.frame._asdict() | dict(zip(self._fields[1:], self[1:], strict=True))
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:
-        return cls(Frame(data["filename"], data["line"], data["function"]), data["seconds"], data["streaming_seconds"])
+        return cls(Frame(data["filename"], data["line"], data["function"]), *(data[name] for name in cls._fields[1:]))
 
 
 def _callee(instructions: list[dis.Instruction], call: dis.Instruction) -> str:
@@ -87,6 +88,7 @@ class Timing:
         self._recorder, self._last = recorder, time.monotonic()
         self._seconds: dict[Frame, float] = collections.defaultdict(float)
         self._streaming: dict[Frame, float] = collections.defaultdict(float)
+        self._unlocked: dict[Frame, float] = collections.defaultdict(float)
         self._ticker = ticker.Ticker(self._sample, 0)
 
     def _sample(self) -> float:
@@ -99,12 +101,16 @@ class Timing:
             if activity is not Activity.WAITING:
                 frame = up_to_blamed(trimmed(frames))[-1]
                 self._seconds[frame] += self._last - began
-                if activity is Activity.STREAMING and waited < _FREE_GIL_SECONDS:
-                    self._streaming[frame] += self._last - began
+                if waited < _FREE_GIL_SECONDS:
+                    self._unlocked[frame] += self._last - began
+                    self._streaming[frame] += (self._last - began) * (activity is Activity.STREAMING)
         return 0
 
     def lines(self) -> list[Timed]:
-        return [Timed(frame, seconds, self._streaming.get(frame, 0)) for frame, seconds in self._seconds.copy().items()]
+        return [
+            Timed(frame, seconds, self._streaming.get(frame, 0), self._unlocked.get(frame, 0))
+            for frame, seconds in self._seconds.copy().items()
+        ]
 
     def stop(self) -> None:
         self._ticker.stop()
