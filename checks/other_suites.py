@@ -1,4 +1,4 @@
-"""Runs NumPy's and SciPy's installed tests with every test in a scope, and compares with the run without pyws."""
+"""Runs other projects' installed tests with every test in a scope or fused, and compares with the run without pyws."""
 
 import argparse
 import json
@@ -18,7 +18,10 @@ SCIPY += ["scipy.sparse.csgraph", "scipy.spatial"]
 FULL = {
     "NumPy": (["numpy"], ["RAM", "POISON"]),
     "NumPy's core": ([CORE], ["MMAP"]),
-    "SciPy": (SCIPY, ["RAM", "POISON"]),
+    "SciPy": (SCIPY, ["RAM", "POISON", "FUSED"]),
+    "more of SciPy": (["scipy.special", "scipy.stats", "scipy.optimize"], ["FUSED"]),
+    "scikit-image": (["skimage"], ["FUSED"]),
+    "scikit-learn": (["sklearn"], ["FUSED"]),
 }
 SLICE = {
     "a slice": (
@@ -28,16 +31,18 @@ SLICE = {
             "scipy.cluster",
         ],
         ["RAM", "POISON", "MMAP"],
-    )
+    ),
+    "a fused slice": (["scipy.integrate.tests.test_quadrature", "sklearn.metrics.tests.test_regression"], ["FUSED"]),
 }
 
 
 def run(packages, mode, directory):
     place = Path(tempfile.mkdtemp(dir=directory))
     options = ["-p", "suite_plugin", f"--pyws-mode={mode}", f"--pyws-outcomes={place / 'outcomes.json'}"]
+    options.append("--assert=plain")  # or the tests' code would not be that of their source
     command = [sys.executable, "-m", "pytest", "-q", "-m", "not slow", "--continue-on-collection-errors", *options]
     env = os.environ | {
-        "PYTHONPATH": str(Path(__file__).parent.resolve()),
+        "PYTHONPATH": os.pathsep.join(map(str, Path(__file__).resolve().parents[:2])),
         "OPENBLAS_NUM_THREADS": "1",
         "PYTHONHASHSEED": "0",
     }
@@ -49,18 +54,18 @@ def run(packages, mode, directory):
     return json.loads((place / "outcomes.json").read_text()) | {"log": place / "log"}
 
 
-def compare(title, plain, ours):
+def compare(title, plain, ours, counted):
     passed = {test for test, outcome in ours["outcomes"].items() if outcome == "passed"}
     failed = [test for test, outcome in ours["outcomes"].items() if outcome == "failed"]
     new = [test for test in failed if plain["outcomes"].get(test) != "failed"]
     print(
-        f"{title}: {len(passed):,} passed with {ours['allocations']:,} allocations; {len(failed) - len(new)} fail "
+        f"{title}: {len(passed):,} passed with {ours[counted]:,} {counted}; {len(failed) - len(new)} fail "
         f"without pyws too, and {len(new)} only with it. See {ours['log']}",
         *new,
         sep="\n  ",
         flush=True,
     )
-    return bool(passed and ours["allocations"] and not new)
+    return bool(passed and ours[counted] and not new)
 
 
 def main():
@@ -69,6 +74,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=2)
     options = parser.parse_args()
     suites, directory = SLICE if options.slice else FULL, tempfile.mkdtemp(prefix="pyws-suites-")
+    counted = "allocations", "passes"
     with ThreadPoolExecutor(options.jobs) as executor:
         runs = {
             (name, mode): executor.submit(run, packages, mode, directory)
@@ -76,7 +82,7 @@ def main():
             for mode in ("plain", *modes)
         }
         verdicts = [
-            compare(f"{name} in {mode}", runs[name, "plain"].result(), future.result())
+            compare(f"{name} in {mode}", runs[name, "plain"].result(), future.result(), counted[mode == "FUSED"])
             for (name, mode), future in runs.items()
             if mode != "plain"
         ]
