@@ -63,21 +63,25 @@ def mean_speed_up(results, contender):
     return geometric_mean(row[contender]["speed-up"] for row in results.values())
 
 
+def mean_peak(results, contender):
+    return geometric_mean(row[contender]["peak"] / row["stock"]["peak"] for row in results.values())
+
+
 def report(group, results, contenders):
     def rows(show):
-        return [[name, *(show(row[c]) if c in row else "" for c in contenders)] for name, row in results.items()]
+        return [[name, *(show(c, row[c]) if c in row else "" for c in contenders)] for name, row in results.items()]
 
-    speeds = rows(lambda figures: f"{figures['speed-up']:.2f}")
-    for line, row in zip(speeds, results.values(), strict=True):
-        line[1] = f"{row['stock']['seconds'] * 1e3:.3g} ms"
-    means = ["" if c in ("stock", "out=") else f"{mean_speed_up(results, c):.2f}" for c in contenders]
+    def speed_and_peak(contender, figures):
+        speed = f"{figures['seconds'] * 1e3:.3g} ms" if contender == "stock" else f"{figures['speed-up']:.2f}"
+        return f"{speed} ({figures['peak'] / MIB:.0f})"
+
+    means = [
+        "" if c in ("stock", "out=") else f"{mean_speed_up(results, c):.2f} ({mean_peak(results, c):.2f}×)"
+        for c in contenders
+    ]
     header = ["workload", *contenders]
-    print_table(f"{group}: speed-up over stock", header, [*speeds, ["geometric mean", *means]])
-    print_table(
-        f"{group}: peak MiB / page faults in a step",
-        header,
-        rows(lambda f: f"{f['peak'] / MIB:.0f} / {f['faults']:.0f}"),
-    )
+    print_table(f"{group}: speed-up over stock (peak MiB)", header, [*rows(speed_and_peak), ["geometric mean", *means]])
+    print_table(f"{group}: page faults in a step", header, rows(lambda _, figures: f"{figures['faults']:.0f}"))
     if peers := [c for c in contenders if c in PEERS]:
         best = max(peers, key=lambda peer: mean_speed_up(results, peer))
         print(f"\npyws is {mean_speed_up(results, 'pyws') / mean_speed_up(results, best):.3f}× the best peer, {best}.")

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ import programs
 from harness import MIB, ONE_BLAS_THREAD, in_rounds, machine, print_table, race, serve_child, take_turns
 
 REQUESTS = ("long-lived", "fresh workspace", "fresh thread", "stock")
+SETTLED_SECONDS = 4  # a longer run owes little to what the one before it left
 
 
 def serve_request(contender):
@@ -33,11 +35,34 @@ def serve_request(contender):
 
 
 def run_program(name, launchers):
+    """Twice for each. A virtual machine's first touch of memory is far dearer, unless the last process has freed it."""
+
     def run(launcher):
         command = [sys.executable, *launcher, programs.__file__, name]
         return json.loads(subprocess.check_output(command, env=os.environ | ONE_BLAS_THREAD))
 
-    return {contender: run(launcher) for contender, launcher in launchers.items()}
+    def run_twice(launcher):
+        first = run(launcher)
+        return (first if first["seconds"] > SETTLED_SECONDS else run(launcher)) | {"first": first["seconds"]}
+
+    return {contender: run_twice(launchers[contender]) for contender in random.sample(list(launchers), len(launchers))}
+
+
+def report_programs(results, contenders):
+    rows, ratios = [], {contender: [] for contender in contenders}
+    for name, row in results.items():
+        stock = row["python"]
+        rows.append([name, f"{stock['first'] * 1e3:.0f} / {stock['seconds'] * 1e3:.0f} ms ({stock['peak'] / MIB:.0f})"])
+        for contender in contenders:
+            own = row[contender]
+            first, second = (stock[key] / own[key] for key in ("first", "seconds"))
+            ratios[contender].append((first, second, own["peak"] / stock["peak"]))
+            rows[-1].append(f"{first:.2f} / {second:.2f} ({own['peak'] / MIB:.0f})")
+    means = [
+        "{:.2f} / {:.2f} ({:.2f}×)".format(*map(geometric_mean, zip(*own, strict=True))) for own in ratios.values()
+    ]
+    title = "Speed as a ratio, in a first and a second run (peak MiB)"
+    print_table(title, ["program", "python", *contenders], [*rows, ["geometric mean", "", *means]])
 
 
 def main():
@@ -51,14 +76,7 @@ def main():
         launchers = {"python": [], "pyws run": ["-m", "pyws", "run"], "MMAP": ["-m", "pyws", "run", "--config", config]}
         names = [program.__name__ for program in programs.PROGRAMS]
         results = in_rounds(names, rounds, lambda name: run_program(name, launchers))
-    rows, speeds = [], []
-    for name, row in results.items():
-        stock = row.pop("python")
-        speeds.append([stock["seconds"] / own["seconds"] for own in row.values()])
-        cells = [f"{speed:.2f} ({own['peak'] / MIB:.0f})" for speed, own in zip(speeds[-1], row.values(), strict=True)]
-        rows.append([name, f"{stock['seconds'] * 1e3:.0f} ms ({stock['peak'] / MIB:.0f})", *cells])
-    rows.append(["geometric mean", "", *(f"{geometric_mean(column):.2f}" for column in zip(*speeds, strict=True))])
-    print_table("Speed as a ratio (peak MiB)", ["program", *launchers], rows)
+    report_programs(results, list(launchers)[1:])
     row = in_rounds(["request"], rounds, lambda _: race(__file__, {c: ((c,), None) for c in REQUESTS}, 1))["request"]
     cells = [f"{1 / row[c]['speed-up']:.2f} ({row[c]['peak'] / MIB:.0f})" for c in REQUESTS]
     print_table(f"A request of {row['long-lived']['seconds'] * 1e3:.1f} ms: time (peak MiB)", REQUESTS, [cells])
