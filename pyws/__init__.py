@@ -27,14 +27,15 @@ if TYPE_CHECKING:
         DeviceError,
         OutOfMemoryError,
         ScopeError,
+        StoreConflictError,
         StoreCorruptError,
         StoreLockedError,
         WorkspaceError,
     )
     from pyws._fusion.decorator import fused
     from pyws._stats import WorkspaceStats
-    from pyws._store.checkpoint import Version, history
     from pyws._store.core import Store, open
+    from pyws._store.loading import Version, history
     from pyws._tracing.instrumentation import CREATED, DESTROYED, LogEntry, get_instrumentation
     from pyws._tracing.trace import trace
     from pyws._workspace.arrays import current, detach, is_attached, scope_out, workspace_of
@@ -61,6 +62,7 @@ __all__ = [
     "ScopeError",
     "SpillPolicy",
     "Store",
+    "StoreConflictError",
     "StoreCorruptError",
     "StoreLockedError",
     "Version",
@@ -94,12 +96,12 @@ _NAMES = {
     "_devices.distributed_array": "ArrayType DistributedArray",
     "_errors": "ConfigurationError DeviceError OutOfMemoryError ScopeError StoreCorruptError StoreLockedError "
     "WorkspaceError ForeignFileError NewerFormatError NoRoomError NoSuchEntryError NoSuchVersionError "
-    "StoreUnusableError",
+    "StoreConflictError StoreUnusableError",
     "_fusion.decorator": "fused _unpickle",
     "_ipython": "load_ipython_extension unload_ipython_extension",
     "_stats": "WorkspaceStats",
-    "_store.checkpoint": "Version history",
     "_store.core": "Store open",
+    "_store.loading": "Version history",
     "_tracing.instrumentation": "CREATED DESTROYED LogEntry get_instrumentation",
     "_tracing.trace": "trace",
     "_workspace.arrays": "current detach is_attached scope_out workspace_of",

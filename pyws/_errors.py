@@ -34,6 +34,10 @@ class StoreLockedError(WorkspaceError, BlockingIOError):
     path: str | None = None
 
 
+class StoreConflictError(WorkspaceError, FileExistsError):
+    """A save would replace what its workspace has not seen."""
+
+
 class DeviceError(WorkspaceError, RuntimeError, ValueError):
     """A device is unknown, or cannot do what was asked."""
 

@@ -67,7 +67,7 @@ def main() -> int:
     except BrokenPipeError:
         _discard_output()
         return 128 + signal.SIGPIPE
-    except (WorkspaceError, OSError) as error:
+    except (WorkspaceError, OSError, ModuleNotFoundError) as error:
         print(f"pyws: {printable(str(error))}", file=sys.stderr)
         try:
             if options.json:

@@ -1,5 +1,6 @@
 """`pyws ls`, `pyws verify` and `pyws compact`."""
 
+import contextlib
 import datetime
 import json
 import os
@@ -7,23 +8,24 @@ import reprlib
 import sys
 from typing import Any
 
-from tqdm import tqdm
-
-from pyws._store.checkpoint import versions_in
+from pyws._errors import StoreCorruptError
+from pyws._progress import bar_of_bytes
 from pyws._store.core import listing
 from pyws._store.format import corrupt
+from pyws._store.loading import versions_in
 from pyws._store.snapshot import Snapshot
 from pyws._store.values import absolute_path
 from pyws._store.writer import Writer
 from pyws._text import format_bytes, printable, text_table
 
 
-def _progress(snapshot: Snapshot, activity: str) -> "tqdm[Any]":
-    total = sum(entry.nbytes for entry in snapshot.catalogue.newest.entries()) * len(snapshot.catalogue.numbers())
-    is_shown = bool(sys.stderr and sys.stderr.isatty())
-    return tqdm(
-        desc=activity, total=total, unit="B", unit_scale=True, unit_divisor=1024, leave=False, disable=not is_shown
-    )
+def _damage_in(snapshot: Snapshot) -> list[str]:
+    total = 0
+    for number in snapshot.catalogue.numbers():
+        with contextlib.suppress(StoreCorruptError):
+            total += snapshot.version(number).stored_bytes()
+    with bar_of_bytes("verifying", total) as bar:
+        return snapshot.all_damage(bar.update)
 
 
 def _show(as_json: bool, facts: dict[str, Any], text: str) -> None:
@@ -43,8 +45,8 @@ def ls(path: str, as_json: bool) -> int:
     if attrs:
         tables.append(text_table(("attribute", "value"), [(name, shorten.repr(attrs[name])) for name in attrs]))
     if versions:
-        rows = [(each.number, _local_time(each.time), shorten.repr(each.attrs)) for each in versions]
-        tables.append(text_table(("version", "saved", "attributes"), rows))
+        rows = [(number, _local_time(time), ", ".join(tags), shorten.repr(own)) for number, time, own, tags in versions]
+        tables.append(text_table(("version", "saved", "tags", "attributes"), rows))
     facts = {
         "path": path,
         "ok": True,
@@ -63,8 +65,7 @@ def _local_time(seconds: float) -> str:
 def verify(path: str, as_json: bool) -> int:
     snapshot = Snapshot(absolute_path(path))
     snapshot.check_committed(may_be_new_store=True)
-    with _progress(snapshot, "verifying") as bar:
-        damaged = snapshot.all_damage(bar.update)
+    damaged = _damage_in(snapshot)
     count, warning = len(snapshot.catalogue.newest.entries()), snapshot.header_warning()
     verdict = f"{len(damaged)} of {count} arrays are damaged: {', '.join(map(repr, damaged))}"
     text = f"{path}: {verdict if damaged else f'ok, {count} arrays checked'}" + (f"; but {warning}" if warning else "")
@@ -78,10 +79,9 @@ def compact(path: str, as_json: bool) -> int:
     try:
         writer.open(0)
         snapshot, before = Snapshot(absolute_path(path)), os.path.getsize(path)
-        with _progress(snapshot, "verifying") as bar:
-            if damaged := snapshot.all_damage(bar.update):
-                raise corrupt(path, f"the array {damaged[0]!r} fails its checksum, so nothing was changed")
-        with _progress(snapshot, "compacting") as bar:
+        if damaged := _damage_in(snapshot):
+            raise corrupt(path, f"the array {damaged[0]!r} fails its checksum, so nothing was changed")
+        with bar_of_bytes("compacting", writer.transaction.base.usage.size) as bar:
             writer.compact(bar.update)
     finally:
         writer.close()

@@ -3,18 +3,21 @@
 import dataclasses
 import functools
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
+from pyws._errors import StoreCorruptError
+from pyws._store import format1
 from pyws._store.attrs import json_attrs
-from pyws._store.entry import Entry, Run, parse_entry, parse_run, row_from_format_1
+from pyws._store.entry import Entry, Extent, parse_entry, parse_extent
 from pyws._store.extents import Range, by_birth
 from pyws._store.format import LARGEST_CATALOGUE, LARGEST_NUMBER, Slot, corrupt
+from pyws._store.keeping import MOST_VERSIONS, Keeping
 
 SEARCHES_BEFORE_PARSING = 16
-MOST_VERSIONS = 100_000
 MALFORMED = (ValueError, TypeError, LookupError, RecursionError)
 
 Read = Callable[[int, int], bytes | memoryview]  # offset, length
@@ -44,8 +47,8 @@ def _typed(value: Any, kind: Any) -> Any:
 class Rows(Mapping[str, Entry]):
     """Entries that are parsed as they are asked for, so that reading one array of many is quick."""
 
-    def __init__(self, path: str, text: bytes, end: int) -> None:
-        self._path, self._text, self._end, self._searches_left = path, text, end, SEARCHES_BEFORE_PARSING
+    def __init__(self, path: str, text: bytes, size: int) -> None:
+        self._path, self._text, self._size, self._searches_left = path, text, size, SEARCHES_BEFORE_PARSING
 
     @functools.cached_property
     def _rows(self) -> dict[str, Any]:
@@ -64,13 +67,13 @@ class Rows(Mapping[str, Entry]):
             if self._text.startswith(key, before):
                 start = before + len(key)
                 try:
-                    return _DECODER.raw_decode(self._text[start : start + 4096].decode("ascii", "replace"))[0]
+                    return _DECODER.raw_decode(self._text[start : start + 4096].decode("utf-8", "surrogatepass"))[0]
                 except MALFORMED:
                     pass  # a long row, or a bad one: the full parse tells which
         return self._rows[name]
 
     def __getitem__(self, name: str) -> Entry:
-        return parse_entry(self._path, name, self._row(name), self._end)
+        return parse_entry(self._path, name, self._row(name), self._size)
 
     def __contains__(self, name: object) -> bool:
         return name in self._rows
@@ -82,17 +85,25 @@ class Rows(Mapping[str, Entry]):
         return len(self._rows)
 
 
+class Record(NamedTuple):
+    """Where an earlier version is described."""
+
+    extent: Extent
+    checksum: int
+
+
 @dataclasses.dataclass(eq=False)
 class Contents:
     """One version of what the file holds."""
 
     number: int = 0
     time: float = 0.0
+    id: str = ""  # tells it from every other version of any file, wherever its bytes move
     workspace: dict[str, Any] = dataclasses.field(default_factory=dict)
     attrs_json: bytes = b"{}"
     arrays: Mapping[str, Entry] = dataclasses.field(default_factory=dict)
-    parts: Mapping[str, Entry] = dataclasses.field(default_factory=dict)  # the arrays that make up `ws.state`
-    stored: tuple[Run, int] | None = None  # for an earlier version, its own catalogue and the checksum of that
+    parts: Mapping[str, Entry] = dataclasses.field(default_factory=dict)  # `ws.state`, and the bases of views
+    record: Record | None = None  # the newest version has none, as the catalogue describes it
 
     def attrs(self, path: str) -> dict[str, Any]:
         try:
@@ -103,21 +114,30 @@ class Contents:
     def entries(self) -> list[Entry]:
         return [*self.arrays.values(), *self.parts.values()]
 
+    def stored_bytes(self) -> int:
+        """Before compression."""
+        return sum([entry.nbytes for entry in self.entries() if not entry.view])
+
     def with_entries(self, change: Callable[[Entry], Entry]) -> "Contents":
         arrays, parts = ({name: change(each[name]) for name in each} for each in (self.arrays, self.parts))
         return dataclasses.replace(self, arrays=arrays, parts=parts)
 
     @functools.cached_property
     def extents(self) -> dict[int, list[Range]]:
-        runs = [
-            run for entry in self.entries() for run in (entry.extents() if entry.slack or entry.table else entry.runs)
-        ]
-        return by_birth([*runs, self.stored[0]] if self.stored else runs)
+        extents = [extent for entry in self.entries() for extent in entry.extents(with_slack=True)]
+        return by_birth([*extents, self.record.extent] if self.record else extents)
 
-    def encode(self, path: str, **more: object) -> bytes:
-        members = {"number": self.number, "time": self.time, "workspace": self.workspace} | more
-        data = b"\n".join([encode_json(members), self.attrs_json, encode_json(self.arrays), encode_json(self.parts)])
-        if len(data) > LARGEST_CATALOGUE:
+    @functools.cached_property
+    def history_row(self) -> bytes:
+        """Kept as text, so that a save does not encode the whole history again."""
+        assert self.record
+        return encode_json([self.number, *self.record])
+
+    def encode(self, path: str, more_members: bytes = b"") -> bytes:
+        members = encode_json({"number": self.number, "time": self.time, "id": self.id, "workspace": self.workspace})
+        rows = [encode_json({name: entry.row() for name, entry in each.items()}) for each in (self.arrays, self.parts)]
+        lines = members[:-1] + more_members + b"}", self.attrs_json, *rows
+        if len(data := b"\n".join(lines)) > LARGEST_CATALOGUE:
             raise ValueError(
                 f"the catalogue of {path!r} would be {len(data)} bytes, over the limit of {LARGEST_CATALOGUE}; "
                 "keep bulk data in arrays rather than attrs, or use several files"
@@ -134,28 +154,40 @@ class Retired(NamedTuple):
     died: int
 
 
+def encode_catalogue(
+    path: str, versions: list[Contents], keeping: Keeping, retired: list[Retired], is_pieced: bool
+) -> bytes:
+    members = keeping._asdict() | {"abandoned": sorted(keeping.abandoned), "pieced": is_pieced, "retired": retired}
+    history = b",".join([each.history_row for each in versions[:-1]])
+    return versions[-1].encode(path, b',%s,"history":[%s]' % (encode_json(members)[1:-1], history))
+
+
 class Catalogue(NamedTuple):
     """A commit as a reader finds it."""
 
     slot: Slot
     newest: Contents
-    end: int = 0  # a shorter file is truncated
-    is_pieced: bool = False  # whether any array has several runs
-    keep: int = 1
+    size: int = 0  # of the file
+    is_pieced: bool = False  # whether an entry of some version may be
+    keeping: Keeping = Keeping()
     history: list[Any] = []  # noqa: RUF012
     retired: list[Any] = []  # noqa: RUF012
 
     def earlier(self, path: str, index: int, read: Read) -> Contents:
         try:
-            number, run, checksum = self.history[index]
-            offset, length, born = parse_run(run, self.end)
-            data = bytes(read(offset, min(length, LARGEST_CATALOGUE)))
+            number, row, checksum = self.history[index]
+            extent = parse_extent(row, self.size)
+            data = bytes(read(extent.offset, min(extent.length, LARGEST_CATALOGUE)))
             if xxh3_64_intdigest(data) != checksum:
-                raise ValueError(f"that of version {number} fails its checksum")
-            contents = _parse_contents(path, data, self.end)[0]
+                raise corrupt(path, f"the record of version {number} fails its checksum")
+            contents = _parse_contents(path, data, self.size)[0]
+            if contents.number != number:
+                raise ValueError(f"version {number} has the record of another")
+        except StoreCorruptError:
+            raise
         except MALFORMED as error:
             raise _malformed(path, error) from None
-        return dataclasses.replace(contents, stored=((offset, length, born), checksum))
+        return dataclasses.replace(contents, record=Record(extent, checksum))
 
     def numbers(self) -> list[int]:
         return [*(row[0] for row in self.history), self.newest.number]
@@ -167,42 +199,50 @@ class Catalogue(NamedTuple):
             raise _malformed(path, error) from None
 
 
-def _parse_contents(path: str, data: bytes, end: int | None = None) -> tuple[Contents, dict[str, Any]]:
+def _parse_contents(path: str, data: bytes, size: int) -> tuple[Contents, dict[str, Any]]:
     first, attrs, arrays, parts = data.split(b"\n")
-    members = decode_json(first)
-    end = _typed(members["end"], int) if end is None else end
-    number, time, workspace = members["number"], members["time"], members["workspace"]
-    described = _typed(number, int), _typed(time, float), _typed(workspace, dict)
-    return Contents(*described, attrs, Rows(path, arrays, end), Rows(path, parts, end)), members
+    members = _typed(decode_json(first), dict)
+    number, time = _typed(members["number"], int), _typed(members["time"], float)
+    id, workspace = _typed(members.get("id", f"{number} at {time}"), str), _typed(members["workspace"], dict)
+    return Contents(number, time, id, workspace, attrs, Rows(path, arrays, size), Rows(path, parts, size)), members
 
 
-def _from_format_1(data: bytes, number: int, time: float) -> bytes:
-    members = _typed(decode_json(data), dict)
-    attrs, rows = members.pop("attrs"), _typed(members.pop("arrays"), dict)
-    members |= {"number": number, "time": time, "pieced": False, "keep": 1, "history": []}
-    return b"\n".join(map(encode_json, (members, attrs, {name: row_from_format_1(rows[name]) for name in rows}, {})))
+def _parse_keeping(members: dict[str, Any]) -> Keeping:
+    """Format 2 has only `keep`."""
+    tags = {tag: _typed(number, int) for tag, number in _typed(members.get("tags", {}), dict).items()}
+    abandoned = frozenset(_typed(number, int) for number in members.get("abandoned", ()))
+    return Keeping(_typed(members["keep"], int), tags, abandoned, _typed(members.get("compress", False), bool))
 
 
-def parse_catalogue(path: str, slot: Slot, data: bytes, size: int, modified: float) -> Catalogue:
-    """`size` and `modified` are the file's."""
+class Found(NamedTuple):
+    data: bytes | None  # None if no copy is whole
+    is_spare: bool = False
+
+
+def find_catalogue(slot: Slot, read: Read) -> Found:
+    for offset in (slot.offset, slot.spare_offset) if slot.has_spare else (slot.offset,):
+        if xxh3_64_intdigest(data := bytes(read(offset, slot.length))) == slot.checksum:
+            return Found(data, offset != slot.offset)
+    return Found(None)
+
+
+def parse_catalogue(path: str, slot: Slot, data: bytes | None, status: os.stat_result) -> Catalogue:
     if slot.commit == 0:
         return Catalogue(slot, Contents())
-    if len(data) < slot.length:
+    if data is None and slot.offset + slot.length > status.st_size:
         raise corrupt(path, f"it is truncated, and the catalogue of its newest commit ({slot.commit}) is cut off")
-    if xxh3_64_intdigest(data) != slot.checksum:
+    if data is None:
         raise corrupt(path, f"the catalogue of its newest commit ({slot.commit}) fails its checksum")
     try:
-        newest, members = _parse_contents(
-            path, _from_format_1(data, slot.commit, modified) if slot.format == 1 else data
-        )
-        history, keep = _typed(members["history"], list), _typed(members["keep"], int)
-        if not len(history) < keep <= MOST_VERSIONS or not all(type(row[0]) is int for row in history):
+        if slot.format == 1:
+            data = b"\n".join(map(encode_json, format1.as_lines(decode_json(data), slot, status.st_mtime)))
+        newest, members = _parse_contents(path, data, status.st_size)
+        history, keeping = _typed(members["history"], list), _parse_keeping(members)
+        retired = _typed(members["retired"], list)
+        catalogue = Catalogue(slot, newest, status.st_size, bool(members["pieced"]), keeping, history, retired)
+        numbers = [_typed(number, int) for number in catalogue.numbers()]
+        if not 0 < keeping.keep <= MOST_VERSIONS or numbers != sorted(set(numbers)):
             raise ValueError("its history is out of range")
-        catalogue = Catalogue(
-            slot, newest, members["end"], bool(members["pieced"]), keep, history, _typed(members["retired"], list)
-        )
     except MALFORMED as error:
         raise _malformed(path, error) from None
-    if catalogue.end > size:
-        raise corrupt(path, f"it is truncated to {size} bytes, and its arrays reach to {catalogue.end}")
     return catalogue

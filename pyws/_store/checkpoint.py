@@ -1,24 +1,75 @@
-"""A workspace as the contents of a store, and reading it back."""
+"""What is saved of a workspace, and how its arrays are made from stored bytes."""
 
-import errno
-import operator
+import math
 import os
+import reprlib
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
-import numpy as np
+from numpy.typing import NDArray
 
 from pyws._config.configuration import WorkspaceConfiguration, scratch_directory
-from pyws._config.parsing import LARGEST_SIZE
-from pyws._errors import StoreCorruptError
-from pyws._store import background
 from pyws._store.attrs import json_attrs
+from pyws._store.catalogue import Contents
 from pyws._store.chunks import ArrayBytes, stored_order
-from pyws._store.dtypes import decode_dtype, encode_dtype
-from pyws._store.format import HEADER_SIZE, corrupt, holds_no_commit
-from pyws._store.reader import Access, check_origin
-from pyws._store.snapshot import Snapshot, nothing_saved
-from pyws._store.state import Arrays, decode_state, encode_state
-from pyws._store.values import absolute_path
+from pyws._store.dtypes import as_text, decode_dtype, encode_dtype
+from pyws._store.entry import Entry, State, View, checked_dtype
+from pyws._store.reader import array_over, base_of, check_origin
+from pyws._store.state.classes import Allowed
+from pyws._store.state.decoding import Decoder
+from pyws._store.state.encoding import TREE, encode
+from pyws._store.ties import Arrays
+
+DataOf = Callable[[str, Entry], Any]  # from an entry and its name to a buffer
+
+
+class Materialised:
+    """A version's arrays, each made when it is first asked for. Views of one base lie in one buffer."""
+
+    def __init__(self, path: str, contents: Contents, data_of: DataOf, behind_view: DataOf | None = None) -> None:
+        """`behind_view` may give a view's base with only the view's own bytes filled in."""
+        self.path, self._contents, self._data_of, self._behind_view = path, contents, data_of, behind_view
+        self._bases: dict[str, Any] = {}
+        self._made: dict[object, NDArray[Any]] = {}
+
+    def array(self, name: str) -> NDArray[Any]:
+        return self._make(("array", name), name, self._contents.arrays[name])
+
+    def part(self, name: str) -> NDArray[Any]:
+        return self._make(("part", name), name, self._contents.parts[name])
+
+    def stored_bytes(self) -> int:
+        return self._contents.stored_bytes()
+
+    def _make(self, key: object, name: str, entry: Entry) -> NDArray[Any]:
+        checked_dtype(self.path, name, entry)  # before any bytes are read
+        if entry.view:  # one array under two names is one again
+            key = entry.view, entry.dtype, entry.shape
+        if key not in self._made:
+            data = self._data_behind(name, entry, entry.view) if entry.view else self._data_of(name, entry)
+            self._made[key] = array_over(self.path, name, entry, data)
+        return self._made[key]
+
+    def _data_behind(self, name: str, entry: Entry, view: View) -> Any:
+        if self._behind_view:
+            return self._behind_view(name, entry)
+        if view.base not in self._bases:
+            self._bases[view.base] = self._data_of(name, base_of(self.path, name, entry, self._contents.parts))
+        return self._bases[view.base]
+
+    def arrays_and_state(
+        self, allowed: Allowed | None = None, only: Collection[Any] | None = None, *, allow_pickle: bool
+    ) -> tuple[Arrays, dict[Any, Any]]:
+        names = self._contents.arrays
+        decoder = Decoder(self, allowed, allow_pickle=allow_pickle) if TREE in self._contents.parts else None
+        keys = decoder.keys() if decoder else ()
+        for name in only or ():
+            if name not in keys and name not in names:
+                raise KeyError(
+                    f"{self.path!r} has no {name!r} in its arrays or its state: {reprlib.repr([*names, *keys])}"
+                )
+        arrays = {name: self.array(name) for name in names if only is None or name in only}
+        return arrays, decoder.state(only) if decoder else {}
 
 
 class Checkpoint(NamedTuple):
@@ -29,16 +80,26 @@ class Checkpoint(NamedTuple):
 
     def as_plain_data(self) -> dict[str, Any]:
         """For pickle. NumPy's own pickles change the byte order, and depend on its private names."""
-        parts = encode_state(self.state, self.arrays, allow_pickle=True)
-        arrays, attrs = _flattened(self.arrays), json_attrs(self.attrs)
-        return {"arrays": arrays, "attrs": attrs, "settings": self.settings, "parts": _flattened(parts)}
+        arrays, parts = map(_flattened, encode(self.arrays, self.state, allow_pickle=True))
+        return {"arrays": arrays, "attrs": json_attrs(self.attrs), "settings": self.settings, "parts": parts}
 
     @classmethod
     def from_plain_data(cls, data: dict[str, Any]) -> "Checkpoint":
-        arrays, parts = _restored(data["arrays"]), _restored(data.get("parts", {}))
-        return cls(
-            arrays, data["attrs"], data["settings"], decode_state("the pickle", parts, arrays, allow_pickle=True)
+        buffers: dict[int, Any] = {}  # by the entry's id
+
+        def entry_of(dtype: str, shape: tuple[int, ...], order: str, held: Any) -> Entry:
+            entry = Entry(as_text(dtype), tuple(shape), order, math.prod(shape) * decode_dtype(dtype).itemsize)
+            if isinstance(held, tuple):
+                return entry._replace(state=State.VIEW, view=View(*held))
+            buffers[id(entry)] = held
+            return entry
+
+        arrays, parts = (
+            {name: entry_of(*row) for name, row in data.get(key, {}).items()} for key in ("arrays", "parts")
         )
+        source = Materialised("the pickle", Contents(arrays=arrays, parts=parts), lambda _, entry: buffers[id(entry)])
+        loaded, state = source.arrays_and_state(allow_pickle=True)
+        return cls(loaded, data["attrs"], data["settings"], state)
 
     def config(self) -> WorkspaceConfiguration | None:
         """A stored temp_file_path only picks the directory, so that loading never touches a file that it names."""
@@ -50,126 +111,14 @@ class Checkpoint(NamedTuple):
         return config.replace(temp_file_path=directory if is_usable else None)
 
 
-def _flattened(arrays: Arrays) -> dict[str, Any]:
-    flat = {}
+def _flattened(arrays: dict[str, NDArray[Any] | Entry]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
     for name, array in arrays.items():
+        if isinstance(array, Entry):
+            flat[name] = array.dtype, array.shape, array.order, tuple(array.view or ())
+            continue
         check_origin(array)
         order = stored_order(array)
         data = bytearray(ArrayBytes(array, order).peek(0, array.nbytes))
         flat[name] = encode_dtype(name, array.dtype), array.shape, order, data
     return flat
-
-
-def _restored(flat: dict[str, Any]) -> Arrays:
-    return {
-        name: np.ndarray(shape, decode_dtype(dtype), data, order=order)
-        for name, (dtype, shape, order, data) in flat.items()
-    }
-
-
-def _holds_nothing_yet(path: str) -> bool:
-    if not os.path.isfile(path):
-        return not os.path.exists(path)
-    with open(path, "rb") as file:
-        start = file.read(HEADER_SIZE)
-    return holds_no_commit(path, start)
-
-
-def _open_saved(path: str, access: Access) -> Snapshot:
-    if os.path.isfile(path) and not os.path.getsize(path):
-        raise nothing_saved(path)
-    background.wait_for_save(path)
-    snapshot = Snapshot(path, access)
-    snapshot.check_committed()
-    return snapshot
-
-
-def _check_whole(snapshot: Snapshot, version: int) -> None:
-    if damaged := list(snapshot.damage(version)):
-        numbers = snapshot.catalogue.numbers()
-        whole = next((number for number in reversed(numbers) if not any(True for _ in snapshot.damage(number))), None)
-        advice = f"The newest whole one is version {whole}: load it with version={whole}" if whole else "None is whole"
-        number = version if version >= 0 else numbers[version]
-        raise corrupt(snapshot.path, f"in version {number}, the checksum fails for {str(damaged)[1:-1]}. {advice}")
-
-
-def read_checkpoint(
-    path: str, *, missing_ok: bool, version: int, verify: bool, mmap: bool, allow_pickle: bool
-) -> Checkpoint:
-    version = operator.index(version)
-    if missing_ok and _holds_nothing_yet(path):
-        return Checkpoint({}, {}, {}, {})
-    while True:
-        snapshot = _open_saved(path, Access.PRIVATE if mmap else Access.COPIED)
-        try:
-            if verify:
-                _check_whole(snapshot, version)
-            contents, reader = snapshot.version(version), snapshot.reader
-            arrays = {name: reader.array(name, entry, writable=True) for name, entry in contents.arrays.items()}
-            parts = {name: reader.array(name, entry, writable=True) for name, entry in contents.parts.items()}
-            break
-        except OSError as error:
-            # Without locks, a writer may change or replace the file in mid-read. Then its commit is the one to load.
-            is_stale = isinstance(error, StoreCorruptError) or error.errno == errno.ESTALE
-            if not is_stale or Snapshot(path, Access.COPIED).catalogue.slot == snapshot.catalogue.slot:
-                raise
-    settings = contents.workspace
-    state = decode_state(path, parts, arrays, allow_pickle=allow_pickle)
-    checkpoint = Checkpoint(arrays, contents.attrs(path), settings, state)
-    try:
-        if checkpoint.config() and not (
-            isinstance(settings["id"], str)
-            and isinstance(settings["settled"], bool)
-            and type(settings["capacity"]) is int
-            and 0 <= settings["capacity"] <= LARGEST_SIZE
-        ):
-            raise ValueError("a value is of the wrong type or out of range")
-    except (ValueError, TypeError, KeyError) as error:
-        raise corrupt(path, f"its workspace settings are malformed ({error})") from None
-    return checkpoint
-
-
-class Version(NamedTuple):
-    """One save that a file keeps.
-
-    Attributes
-    ----------
-    number : int
-        Counts the file's saves from 1. `pyws.load` takes it as `version`.
-    time : float
-        When it was saved, as `time.time` gives it.
-    attrs : dict
-        The attributes that were saved with it.
-    """
-
-    number: int
-    time: float
-    attrs: dict[str, Any]
-
-
-Version.__module__ = "pyws"
-
-
-def history(path: str | os.PathLike[str]) -> list[Version]:
-    """List the saves that a file keeps, oldest first.
-
-    Parameters
-    ----------
-    path : str or path-like
-
-    Returns
-    -------
-    list of Version
-        Each has `number`, `time` and `attrs`. `Workspace.save` sets how many are kept.
-
-    Raises
-    ------
-    StoreCorruptError
-        If the file is damaged, or nothing was saved to it.
-    """
-    return versions_in(_open_saved(absolute_path(path), Access.SHARED))
-
-
-def versions_in(snapshot: Snapshot) -> list[Version]:
-    versions = [snapshot.version(number) for number in snapshot.catalogue.numbers() if number]
-    return [Version(each.number, each.time, each.attrs(snapshot.path)) for each in versions]

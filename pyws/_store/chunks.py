@@ -1,5 +1,6 @@
 """Any range of an array's bytes, whatever its strides, without copying the rest."""
 
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -8,27 +9,47 @@ from numpy.typing import NDArray
 LARGEST_WHOLE_ITEM = 4096
 
 
+def axes_in_memory(array: NDArray[Any]) -> list[int]:
+    """Its axes from the longest stride to the shortest. Those that take no step stay where they are."""
+    axes = list(range(array.ndim))
+    stepping = [axis for axis in axes if array.shape[axis] > 1 and array.strides[axis]]
+    for place, axis in zip(stepping, sorted(stepping, key=lambda axis: -abs(array.strides[axis])), strict=True):
+        axes[place] = axis
+    return axes
+
+
 def stored_order(array: NDArray[Any]) -> str:
-    flags = array.flags
-    return "F" if not flags.c_contiguous and flags.f_contiguous else "C"
+    """F if that is the order of its axes in memory, with or without gaps."""
+    if array.flags.c_contiguous:
+        return "C"
+    strides = [abs(stride) for length, stride in zip(array.shape, array.strides, strict=True) if length > 1]
+    return "F" if len(strides) > 1 and strides == sorted(strides) and 0 < strides[0] < strides[-1] else "C"
+
+
+def as_void(array: NDArray[Any]) -> NDArray[Any]:
+    """As plain bytes, padding survives a copy, and dtypes that no buffer can describe pass too."""
+    return np.asarray(array).view(np.dtype((np.void, array.itemsize)))
+
+
+def flat_bytes(array: NDArray[Any]) -> memoryview:
+    """The memory of a contiguous array that is not empty."""
+    return as_void(array).reshape(-1, order="A").view(np.uint8).data
 
 
 class ArrayBytes:
     def __init__(self, array: NDArray[Any], order: str) -> None:
-        # As plain bytes, padding survives a copy, and dtypes that no buffer can describe pass too.
-        raw = np.asarray(array.T if order == "F" else array) if array.nbytes else np.frombuffer(b"", np.uint8)
-        raw = raw.view(np.dtype((np.void, raw.itemsize)))
-        self._flat = raw.reshape(-1).view(np.uint8).data if raw.flags.c_contiguous else None
+        raw = as_void((array.T if order == "F" else array) if array.nbytes else np.frombuffer(b"", np.uint8))
+        self._flat = flat_bytes(raw) if raw.flags.c_contiguous else None
         self._items = raw[..., None].view("V1") if raw.itemsize > LARGEST_WHOLE_ITEM else raw
-        self._buffer = bytearray()  # not from NumPy: a save must not count against the budget of an open scope
+        self._buffers: dict[int, bytearray] = {}  # by thread; not from NumPy, or they would count against a budget
 
     def _room(self, size: int) -> bytearray:
-        if len(self._buffer) < size:
-            self._buffer = bytearray(size)
-        return self._buffer
+        if len(self._buffers.get(thread := get_ident(), b"")) <= size:
+            self._buffers[thread] = bytearray(size + 1)
+        return self._buffers[thread]
 
     def peek(self, start: int, stop: int) -> memoryview:
-        """The bytes, which may be the array's own. They are valid until the next call."""
+        """The bytes, which may be the array's own. They are valid until the thread's next call."""
         return self.copy(start, stop) if self._flat is None else self._flat[start:stop]
 
     def copy(self, start: int, stop: int) -> memoryview:

@@ -1,6 +1,7 @@
 """`pyws.open` and `Store`."""
 
 import errno
+import functools
 import io
 import math
 import operator
@@ -23,11 +24,11 @@ from pyws._store import background
 from pyws._store.attrs import json_value
 from pyws._store.entry import Entry, checked_dtype
 from pyws._store.format import Slot, corrupt
-from pyws._store.rows import rows_as, rows_of
-from pyws._store.saving import check_timeout
+from pyws._store.rows import row_index, rows_as, rows_of
 from pyws._store.snapshot import Snapshot
+from pyws._store.stored import StoredArray
 from pyws._store.transaction import Transaction
-from pyws._store.values import CheckedMapping, absolute_path, check_dtype, check_name, storable_array
+from pyws._store.values import CheckedMapping, absolute_path, check_dtype, check_name, check_timeout, storable_array
 from pyws._store.writer import Writer
 from pyws._text import format_bytes, html_table
 
@@ -36,7 +37,14 @@ _FLAGS = {"a": os.O_CREAT, "w": os.O_CREAT, "x": os.O_CREAT | os.O_EXCL}
 Result = TypeVar("Result")
 
 
-def open(path: str | os.PathLike[str], mode: str = "r", *, timeout: float | None = None) -> "Store":
+def open(
+    path: str | os.PathLike[str],
+    mode: str = "r",
+    *,
+    version: int | str | None = None,
+    verify: bool = True,
+    timeout: float | None = None,
+) -> "Store":
     """Open a file of named arrays.
 
     Parameters
@@ -44,6 +52,10 @@ def open(path: str | os.PathLike[str], mode: str = "r", *, timeout: float | None
     path : str or path-like
     mode : {"r", "a", "w", "x"}
         To read; to change or create; to replace or create; only to create.
+    version : int or str, optional
+        For reading: a number or a tag from `history`, or a negative count from the end.
+    verify : bool
+        Check an array of at most 256 MiB when it is first used.
     timeout : float, optional
         How many seconds to wait for another writer to close the file.
 
@@ -59,7 +71,17 @@ def open(path: str | os.PathLike[str], mode: str = "r", *, timeout: float | None
     >>> with pyws.open("data.pyws", "w") as store:
     ...     store["weights"] = np.ones(3)
     """
-    return Store(path, mode, timeout=timeout)
+    return Store(path, mode, version=version, verify=verify, timeout=timeout)
+
+
+class _Reading:
+    def __init__(self, snapshot: Snapshot, version: int | str | None) -> None:
+        self.snapshot = snapshot
+        self.contents = snapshot.catalogue.newest if version is None else snapshot.version(snapshot.number_of(version))
+
+    @functools.cached_property
+    def attrs(self) -> dict[str, Any]:
+        return self.contents.attrs(self.snapshot.path)
 
 
 class Store(MutableMapping[str, NDArray[Any]]):
@@ -69,20 +91,29 @@ class Store(MutableMapping[str, NDArray[Any]]):
     A store that is open for reading pickles as a reference to its commit, which is valid while the sender stays open.
     """
 
-    _snapshot: Snapshot | None = None
+    _reading: _Reading | None = None
     _writer: Writer | None = None
     _running: FrameType | None = None
-    _read_attrs: tuple[Snapshot, dict[str, Any]] | None = None
     __eq__, __hash__ = object.__eq__, object.__hash__
 
-    def __init__(self, path: str | os.PathLike[str], mode: str = "r", *, timeout: float | None = None) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        mode: str = "r",
+        *,
+        version: int | str | None = None,
+        verify: bool = True,
+        timeout: float | None = None,
+    ) -> None:
         if mode != "r" and mode not in _FLAGS:
             raise ValueError(f'mode must be "r", "a", "w" or "x", not {mode!r}')
+        if mode != "r" and version is not None:
+            raise ValueError('only the newest version can be changed, so version= needs mode "r"')
         check_timeout(timeout)
-        self._path, self._mode = absolute_path(path), mode
+        self._path, self._mode, self._version, self._verify = absolute_path(path), mode, version, verify
         background.wait_for_save(self._path)
         if mode == "r":
-            self._snapshot = Snapshot(self._path)
+            self._read_from(Snapshot(self._path))
             return
         self._lock, writer = threading.RLock(), Writer(self._path)
         try:
@@ -93,6 +124,9 @@ class Store(MutableMapping[str, NDArray[Any]]):
         except BaseException:
             writer.close()
             raise
+
+    def _read_from(self, snapshot: Snapshot) -> None:
+        self._reading = _Reading(snapshot, self._version)
 
     @property
     def path(self) -> str:
@@ -105,7 +139,7 @@ class Store(MutableMapping[str, NDArray[Any]]):
         return self._mode
 
     def _with_writer(self, act: Callable[[Writer], Result]) -> Result:
-        if self._snapshot:
+        if self._reading:
             raise io.UnsupportedOperation(f'{self._path!r} is open for reading; use mode "a" to change it')
         if not self._writer:
             raise ValueError(f"the store {self._path!r} is closed")
@@ -132,14 +166,38 @@ class Store(MutableMapping[str, NDArray[Any]]):
 
     @property
     def _entries(self) -> Mapping[str, Entry]:
-        snapshot = self._snapshot
-        return snapshot.catalogue.newest.arrays if snapshot else self._change(lambda staged: staged.arrays)
+        reading = self._reading
+        return reading.contents.arrays if reading else self._change(lambda staged: staged.arrays)
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        """A read-only array, mapped from the file. Later changes to the store never show in it."""
-        if snapshot := self._snapshot:
-            return snapshot.reader.array(name, snapshot.catalogue.newest.arrays[name])
-        return self._change(lambda staged: staged.array(name))
+        """A read-only array, mapped from the file. Later changes to the store never show in it.
+
+        One of more than 256 MiB is not checked, as that would read all of it: `read` checks any part.
+        """
+        if reading := self._reading:
+            contents = reading.contents
+            return reading.snapshot.reader.array(name, contents.arrays[name], contents.parts, verify=self._verify)
+        return self._change(lambda staged: staged.array(name, verify=self._verify))
+
+    def read(self, name: str, rows: slice | range | SupportsIndex | None = None) -> NDArray[Any]:
+        """A checked, writable copy of some rows of an array, at a cost that follows the rows.
+
+        Parameters
+        ----------
+        name : str
+        rows : slice or int, optional
+            Along axis 0. By default, the whole array.
+
+        Raises
+        ------
+        StoreCorruptError
+            If a block that holds some of them is damaged.
+        """
+        if reading := self._reading:
+            stored = StoredArray(reading.snapshot.reader, name, reading.contents.arrays[name], reading.contents.parts)
+        else:
+            stored = self._change(lambda staged: staged.stored(name))
+        return stored[... if rows is None else row_index(name, stored.shape, rows)]
 
     def __contains__(self, name: object) -> bool:
         return name in self._entries
@@ -156,22 +214,18 @@ class Store(MutableMapping[str, NDArray[Any]]):
         return _Attributes(self)
 
     def _attrs(self, *, to_change: bool) -> dict[str, Any]:
-        snapshot = self._snapshot
-        if to_change or not snapshot:
-            return self._change(lambda staged: staged.attrs)
-        if not self._read_attrs or self._read_attrs[0] is not snapshot:
-            self._read_attrs = snapshot, snapshot.catalogue.newest.attrs(self._path)
-        return self._read_attrs[1]
+        reading = self._reading
+        return reading.attrs if reading and not to_change else self._change(lambda staged: staged.attrs)
 
     def refresh(self) -> None:
         """Move a reader to the newest commit. Arrays that were read before stay as they are."""
-        if self._snapshot:
-            self._snapshot, self._read_attrs = Snapshot(self._path), None
+        if self._reading:
+            self._read_from(Snapshot(self._path))
         else:
             self._with_writer(id)
 
     def verify(self) -> None:
-        """Check every checksum, of the kept versions too. A damaged header slot gives a `RuntimeWarning`.
+        """Check every checksum, of the kept versions too. Damage to one of two copies gives a `RuntimeWarning`.
 
         Raises
         ------
@@ -183,7 +237,7 @@ class Store(MutableMapping[str, NDArray[Any]]):
             entries = [*staged.arrays.items(), *staged.parts.items()]
             return [name for name, entry in entries if not staged.reader(entry).is_intact(name, entry)]
 
-        if snapshot := self._snapshot:
+        if snapshot := self._reading and self._reading.snapshot:
             snapshot.check_committed(may_be_new_store=True)
             if warning := snapshot.header_warning():
                 warnings.warn(f"{self._path!r}: {warning}", RuntimeWarning, stacklevel=2)
@@ -205,6 +259,12 @@ class Store(MutableMapping[str, NDArray[Any]]):
                 self._change(lambda staged: staged.put(checked))  # noqa: B023
             else:
                 super().update(cast(Any, given))
+
+    def setdefault(self, name: str, default: ArrayLike | None = None) -> NDArray[Any]:
+        """The stored array, which is read-only. If there is none, `default` is staged first."""
+        if name not in self:
+            self[name] = cast(ArrayLike, default)
+        return self[name]
 
     def __delitem__(self, name: str) -> None:
         self._change(lambda staged: staged.delete(name))
@@ -228,7 +288,7 @@ class Store(MutableMapping[str, NDArray[Any]]):
         Returns
         -------
         ndarray
-            Writes to it reach the file until the next commit, and stay in this process after that.
+            Each commit saves the writes to it, until `close` or `rollback` makes it read-only.
         """
         check_dtype(check_name(name), np.dtype(dtype))
         lengths = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
@@ -297,7 +357,7 @@ class Store(MutableMapping[str, NDArray[Any]]):
 
     def commit(self) -> None:
         """Make all that is staged durable, as one: after a crash the file has all of it or none."""
-        self._with_writer(Writer.commit)
+        self._with_writer(lambda writer: writer.commit(is_last=False))
 
     def rollback(self) -> None:
         """Forget all that is staged."""
@@ -318,7 +378,7 @@ class Store(MutableMapping[str, NDArray[Any]]):
                 finally:
                     self._writer = writer if writer.file.is_open else None
 
-        self._snapshot = self._read_attrs = None
+        self._reading = None
         if self._writer and not self._writer.file.is_open:  # as in a forked child, where the lock may be held for good
             self._writer = None
         if self._writer:
@@ -341,14 +401,16 @@ class Store(MutableMapping[str, NDArray[Any]]):
             finally:
                 self._writer.file.close()
 
-    def __getstate__(self) -> tuple[str, tuple[int, ...]]:
-        if not self._snapshot:
+    def __getstate__(self) -> tuple[Any, ...]:
+        if not (reading := self._reading):
             raise TypeError(f"only a store that is open for reading can be pickled; pass its path, {self._path!r}")
-        return self._path, tuple(self._snapshot.catalogue.slot)
+        options = {"version": self._version, "verify": self._verify}
+        return self._path, tuple(reading.snapshot.catalogue.slot), *options.items()
 
-    def __setstate__(self, state: tuple[str, tuple[int, ...]]) -> None:
-        self._path, self._mode = state[0], "r"
-        self._snapshot = Snapshot(self._path, wanted=Slot(*state[1]))
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._path, slot, options = *state[:2], dict(state[2:])
+        self._mode, self._version, self._verify = "r", options.get("version"), options.get("verify", True)
+        self._read_from(Snapshot(self._path, wanted=Slot(*slot)))
 
     def __dask_tokenize__(self) -> object:
         return type(self).__name__, self.__getstate__()
@@ -356,11 +418,11 @@ class Store(MutableMapping[str, NDArray[Any]]):
     # Showing
 
     def __repr__(self) -> str:
-        contents = f"{len(self)} arrays" if self._writer or self._snapshot else "closed"
+        contents = f"{len(self)} arrays" if self._writer or self._reading else "closed"
         return f"<pyws.Store {self._path!r}, mode {self._mode!r}: {contents}>"
 
     def _repr_html_(self) -> str | None:
-        if not (self._writer or self._snapshot):
+        if not (self._writer or self._reading):
             return None
         listed = islice(listing(self._path, self._entries), 100)
         rows: list[Sequence[object]] = [(*row[:3], format_bytes(row[3])) for row in listed]

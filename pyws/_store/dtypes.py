@@ -52,8 +52,19 @@ def _describe(name: str, dtype: np.dtype[Any], depth: int) -> Any:
         if dtype.kind != "V":
             described = {"base": dtype.str, "union": described}
     if dtype.metadata:
-        described = {"base": described, "metadata": json_value(f"dtype metadata of {name}", dict(dtype.metadata))}
+        metadata = json_value(f"dtype metadata of {name}", dict(dtype.metadata))
+        if not _is_same_json(metadata, dict(dtype.metadata)):
+            raise TypeError(f"cannot store {name!r}: JSON would change the metadata of its dtype")
+        described = {"base": described, "metadata": metadata}
     return described
+
+
+def _is_same_json(converted: Any, given: Any) -> bool:
+    if isinstance(converted, dict):
+        return all(_is_same_json(converted[key], given[key]) for key in converted)
+    if isinstance(converted, list):
+        return isinstance(given, list) and all(map(_is_same_json, converted, given))
+    return not isinstance(given, np.ndarray | bytes)
 
 
 def decode_dtype(described: Any, depth: int = 0) -> np.dtype[Any]:

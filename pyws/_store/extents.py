@@ -1,10 +1,11 @@
 """Sets of byte ranges, each a sorted list of (start, stop)."""
 
 import bisect
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from pyws._store.entry import Run
+from pyws._store.entry import Extent
 from pyws._store.format import ALIGNMENT, DATA_START
 
 Range = tuple[int, int]
@@ -22,13 +23,13 @@ def union(ranges: Iterable[Range], *, joins_neighbours: bool = True) -> list[Ran
     return [(start, stop) for start, stop in (*merged, (first, last)) if start < stop]
 
 
-def range_of(run: Run) -> Range:
-    return run[0], run[0] + run[1] + -run[1] % ALIGNMENT
+def range_of(extent: Extent) -> Range:
+    return extent.offset, extent.offset + extent.length + -extent.length % ALIGNMENT
 
 
-def by_birth(runs: Iterable[Run]) -> dict[int, list[Range]]:
+def by_birth(extents: Iterable[Extent]) -> dict[int, list[Range]]:
     grouped = defaultdict(list)
-    for offset, length, born in runs:
+    for offset, length, born in extents:
         grouped[born].append((offset, offset + length + -length % ALIGNMENT))
     return {born: union(ranges) for born, ranges in grouped.items()}
 
@@ -52,12 +53,48 @@ def total(ranges: Iterable[Range]) -> int:
     return sum(stop - start for start, stop in ranges)
 
 
+def _holes_between(ranges: list[Range]) -> list[tuple[int, int]]:
+    return [(start - stop, stop) for (_, stop), (start, _) in itertools.pairwise(ranges)]
+
+
+class Usage:
+    """The ranges of a file that are in use. A changed copy costs what changes, however many versions there are."""
+
+    def __init__(self, ranges: Iterable[Range] = ()) -> None:
+        self.ranges = union([(0, DATA_START), *ranges])
+        self.holes = sorted(_holes_between(self.ranges))  # each (length, start)
+        self.size = total(self.ranges) - DATA_START
+
+    @property
+    def end(self) -> int:
+        return end_of(self.ranges)
+
+    def changed(self, *, added: Iterable[Range] = (), removed: Iterable[Range] = ()) -> "Usage":
+        new = Usage()
+        new.ranges, new.holes, new.size = self.ranges.copy(), self.holes.copy(), self.size
+        for each in union(removed):
+            new._mark(each, is_used=False)
+        for each in union(added):
+            new._mark(each, is_used=True)
+        return new
+
+    def _mark(self, marked: Range, *, is_used: bool) -> None:
+        start, stop = marked
+        near = slice(max(bisect.bisect(self.ranges, (start,)) - 1, 0), bisect.bisect(self.ranges, (stop + 1,)) + 1)
+        old = self.ranges[near]
+        self.ranges[near] = new = union([*old, marked]) if is_used else list(without(old, [marked]))
+        self.size += total(new) - total(old)
+        for hole in _holes_between(old):
+            del self.holes[bisect.bisect_left(self.holes, hole)]
+        for hole in _holes_between(new):
+            bisect.insort(self.holes, hole)
+
+
 class Space:
     """Hands out the gaps between the ranges that are in use. An interrupt can lose a gap, but never repeat one."""
 
-    def __init__(self, used: list[Range]) -> None:
-        self.end = end_of(used)
-        self._holes = sorted((stop - start, start) for start, stop in without([(DATA_START, self.end)], used))
+    def __init__(self, usage: Usage) -> None:
+        self.end, self._holes = usage.end, usage.holes.copy()
 
     def holes(self) -> list[Range]:
         return [(start, start + length) for length, start in self._holes]

@@ -44,12 +44,30 @@ def check_regular(status: os.stat_result, path: str) -> None:
         raise ForeignFileError(f"{path!r} is not a regular file")
 
 
+def check_can_create(path: str) -> None:
+    """For a path at which there is no file."""
+    directory = os.path.dirname(os.path.realpath(path))
+    with contextlib.suppress(FileNotFoundError):
+        os.stat(path)  # which tells of a name that is too long, or leads through a file
+    if not os.path.isdir(directory):
+        raise FileNotFoundError(errno.ENOENT, "its directory does not exist, so nothing could be saved to it", path)
+    if not os.access(directory, os.W_OK | os.X_OK):
+        raise PermissionError(errno.EACCES, "its directory cannot be written, so nothing could be saved to it", path)
+
+
 def read_exactly(fd: int, offset: int, length: int) -> bytes:
     """Less only at the end of the file."""
     data = os.pread(fd, length, offset)
     while 0 < len(data) < length and (more := os.pread(fd, length - len(data), offset + len(data))):
         data += more
     return data
+
+
+def read_into(fd: int, offset: int, target: memoryview) -> bool:
+    """False if the file ends too soon."""
+    while target and (count := os.preadv(fd, [target], offset)):
+        offset, target = offset + count, target[count:]
+    return not target
 
 
 class File:
@@ -103,6 +121,10 @@ class File:
             raise RevokedError
         return result
 
+    @property
+    def is_revoked(self) -> bool:
+        return self._is_revoked
+
     def check_writable(self) -> None:
         if self.refusal and not self._is_revoked:
             raise StoreUnusableError(errno.EIO, self.refusal, self.path)
@@ -116,6 +138,9 @@ class File:
     def read(self, offset: int, length: int) -> bytes:
         data: bytes = self._call(read_exactly, offset, length)
         return data
+
+    def read_into(self, offset: int, target: memoryview) -> bool:
+        return bool(self._call(read_into, offset, target))
 
     def status(self) -> os.stat_result:
         status: os.stat_result = self._call(os.fstat)
@@ -184,14 +209,18 @@ class File:
 
     def window(self, offset: int, length: int, commit: int) -> Mapping:
         """A writable, shared mapping of a range. Small ranges share one, as a process may have only so many."""
-        window = self._windows[-1][0]() if self._windows else None
+        window = self._windows[-1][0]() if self._windows and self._windows[-1][1] == commit else None
         if window is None or window.is_private or not window.offset <= offset <= window.offset + window.size - length:
             start, other = offset - offset % memory.PAGE_SIZE, self.reopen(os.O_RDWR, commit)
             size = max(offset + length - start, WINDOW)
             window = self._call(lambda _: Mapping.of_file(other, start, size, writable=True))
             assert window
-            self._windows.append((weakref.ref(window), commit))
+            self._windows = [*(each for each in self._windows if each[0]()), (weakref.ref(window), commit)]
         return window.part(offset, length)
+
+    @property
+    def has_windows(self) -> bool:
+        return bool(self._windows)
 
     def seal_windows(self) -> None:
         """From now on, no write through a window reaches the file."""

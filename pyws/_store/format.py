@@ -8,9 +8,10 @@ from xxhash import xxh3_64_intdigest
 from pyws._errors import ForeignFileError, NewerFormatError, StoreCorruptError
 
 MAGIC = b"\x89PYWS\r\n\x1a"
-FORMAT = 2
+FORMAT = 3
 SLOT_OFFSETS = (0, 4096)
 DATA_START = 8192
+SECTOR = 4096  # what a disk loses at a time
 ALIGNMENT = 64
 BLOCK = 128 << 10  # what has a digest of its own, and is rewritten as a whole
 LARGEST_CATALOGUE = 64 << 20
@@ -19,13 +20,11 @@ LARGEST_NUMBER = 1 << 60
 _SLOT = struct.Struct("<8sQQQQQ")  # magic, format, commit, the catalogue's offset, length and checksum
 SLOT_SIZE = _SLOT.size + 8  # and the checksum of those
 HEADER_SIZE = SLOT_OFFSETS[1] + SLOT_SIZE
+_SPARE_IN_HEADER = SLOT_OFFSETS[1] + ALIGNMENT
 
 
 def corrupt(path: str, what: str) -> StoreCorruptError:
-    return StoreCorruptError(
-        f"{path!r} is damaged: {what}. Save it anew, or restore a backup by renaming a copy to this path; "
-        "writing over the file would change the arrays that programs have mapped from it."
-    )
+    return StoreCorruptError(f"{path!r} is damaged: {what}. Save it anew, or rename a backup to this path.")
 
 
 class Slot(NamedTuple):
@@ -39,6 +38,28 @@ class Slot(NamedTuple):
         fields = _SLOT.pack(MAGIC, *self)
         return fields + xxh3_64_intdigest(fields).to_bytes(8, "little")
 
+    @property
+    def has_spare(self) -> bool:
+        return self.format >= 3
+
+    @property
+    def spare_offset(self) -> int:
+        """Where the catalogue's second copy lies: in the header if it fits, and never in a sector with the first."""
+        return _SPARE_IN_HEADER if fits_in_header(self.length) else self.offset + padded(self.length) + SECTOR
+
+    @property
+    def room(self) -> int:
+        """The bytes from `offset` on that belong to the catalogue."""
+        return room_for_catalogue(self.length) if self.has_spare else self.length
+
+
+def fits_in_header(length: int) -> bool:
+    return _SPARE_IN_HEADER + length <= DATA_START
+
+
+def room_for_catalogue(length: int) -> int:
+    return length if fits_in_header(length) else padded(length) + SECTOR + length
+
 
 class Header(NamedTuple):
     newest: Slot
@@ -50,7 +71,7 @@ class Header(NamedTuple):
 
 
 FIRST_SAVE = Slot(checksum=1)  # unlike a new store, which is whole while it is empty
-_NEW_FILES = [slot.pack() for slot in (Slot(format=1), Slot(), FIRST_SAVE)]
+_NEW_FILES = [slot.pack() for slot in (Slot(1), Slot(2), Slot(2, checksum=1), Slot(), FIRST_SAVE)]
 
 
 def is_new(start: bytes) -> bool:

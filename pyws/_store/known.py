@@ -9,7 +9,7 @@ from pyws._store.entry import Entry, Run
 MOST_FILES = 8
 
 Stamp = tuple[int, int, int, int, int]
-Identity = tuple[tuple[Run, ...], str | int]
+Identity = tuple[tuple[Run, ...], str]
 
 
 def identity(entry: Entry) -> Identity:

@@ -31,5 +31,5 @@ def is_pinned(fd: int, born: int, died: int) -> bool:
 def why_locks_fail(status: os.stat_result, lock_is_seen: bool) -> str | None:
     """None if a lock on this file reaches everyone who can open it."""
     if cause := why_locks_are_local(status.st_dev):
-        return f"its mount ({cause}) keeps locks from other hosts"
+        return f"its mount ({cause}) is not known to show locks to other hosts"
     return None if lock_is_seen else "its file system has no working locks"

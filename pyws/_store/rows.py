@@ -92,20 +92,24 @@ def _array_fits(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:
     return True
 
 
-def rows_of(name: str, shape: tuple[int, ...], index: Any, values: NDArray[Any]) -> tuple[range, NDArray[Any]]:
-    """The rows that an index picks, ascending, and the values for each of them."""
+def row_index(name: str, shape: tuple[int, ...], index: Any) -> slice | int:
     if not shape:
         raise IndexError(f"{name!r} is a scalar, and has no rows")
     if isinstance(index, range) and (not index or min(index[0], index[-1]) >= 0):
         index = slice(index.start, None if index.stop < 0 else index.stop, index.step) if index else slice(0)
     if isinstance(index, slice):
-        rows = range(shape[0])[index]
-    elif isinstance(index, numbers.Integral) and not isinstance(index, bool):
-        if not -shape[0] <= int(index) < shape[0]:
-            raise IndexError(f"{name!r} has {shape[0]} rows, and no row {index}")
-        rows = range(row := int(index) % shape[0], row + 1)
-    else:
+        return index
+    if not isinstance(index, numbers.Integral) or isinstance(index, bool):
         raise TypeError(f"the rows of {name!r} must be a slice or an integer, not {type(index).__name__}")
+    if not -shape[0] <= int(index) < shape[0]:
+        raise IndexError(f"{name!r} has {shape[0]} rows, and no row {index}")
+    return int(index) % shape[0]
+
+
+def rows_of(name: str, shape: tuple[int, ...], index: Any, values: NDArray[Any]) -> tuple[range, NDArray[Any]]:
+    """The rows that an index picks, ascending, and the values for each of them."""
+    index = row_index(name, shape, index)
+    rows = range(shape[0])[index] if isinstance(index, slice) else range(index, index + 1)
     try:
         values = np.broadcast_to(values, (len(rows), *shape[1:]))
     except ValueError:

@@ -1,17 +1,21 @@
 """Opening one commit for reading. It stays as it is for as long as any of its arrays lives."""
 
+import bisect
 import errno
+import functools
+import operator
 import os
+import reprlib
 from collections.abc import Iterator
 
 from pyws._errors import NoSuchVersionError, StoreCorruptError, StoreUnusableError
 from pyws._store import pins
 from pyws._store.blocks import Advance
-from pyws._store.catalogue import Catalogue, Contents, parse_catalogue
-from pyws._store.entry import checked_dtype
+from pyws._store.catalogue import Catalogue, Contents, find_catalogue, parse_catalogue
 from pyws._store.file import check_regular, raise_with_path, read_exactly
 from pyws._store.format import HEADER_SIZE, Slot, holds_no_commit, parse_header
 from pyws._store.reader import Access, Reader
+from pyws._store.stored import StoredArray
 from pyws._system import files
 from pyws._system.mapping import Descriptor, Mapping
 
@@ -51,19 +55,19 @@ class Snapshot:
         if slot != self.header.newest and not pins.is_pinned(second.fd, slot.commit, slot.commit):
             raise self._gone(slot)
         pins.pin_catalogue(second.fd, slot.commit)
-        data = read_exactly(file.fd, slot.offset, slot.length)
+        data, self._is_from_spare = find_catalogue(slot, functools.partial(read_exactly, file.fd))
         if os.pread(file.fd, HEADER_SIZE, 0) != self._start:  # a writer may have reused its bytes before the pins
             return False
         status = os.fstat(file.fd)
         try:
-            self.catalogue = parse_catalogue(self.path, slot, data, status.st_size, status.st_mtime)
+            self.catalogue = parse_catalogue(self.path, slot, data, status)
         except StoreCorruptError:
             if slot == self.header.newest:
                 raise
             raise self._gone(slot) from None
         if pins.why_locks_fail(status, pins.is_pinned(file.fd, slot.commit, slot.commit)):
             access = Access.COPIED
-        self.reader = Reader(self.path, file, status, self.catalogue.end, access, is_pieced=self.catalogue.is_pieced)
+        self.reader = Reader(self.path, file, status, status.st_size, access, is_pieced=self.catalogue.is_pieced)
         self._catalogue_pin = None if access is Access.COPIED else Mapping.of_file(second, 0, 1)
         return True
 
@@ -79,31 +83,45 @@ class Snapshot:
         if holds_no_commit(self.path, self._start) and not (may_be_new_store and self.header.newest == Slot()):
             raise nothing_saved(self.path)
 
-    def version(self, wanted: int) -> Contents:
-        """By its number, or counted from the end."""
-        numbers = self.catalogue.numbers()
-        if wanted not in numbers and not -len(numbers) <= wanted < 0:
+    def number_of(self, wanted: int | str) -> int:
+        """A version is asked for by its number, by a count from the end, or by a tag."""
+        numbers, tags = self.catalogue.numbers(), self.catalogue.keeping.tags
+        if isinstance(wanted, str):
+            if wanted not in tags:
+                known = f"its tags are {reprlib.repr(list(tags))[1:-1]}" if tags else "see save(tag=...)"
+                raise NoSuchVersionError(f"{self.path!r} has no version with the tag {wanted!r}; {known}")
+            wanted = tags[wanted]
+        if (wanted := operator.index(wanted)) not in numbers and not -len(numbers) <= wanted < 0:
             kept = f"versions {numbers[0]} to {numbers[-1]}" if len(numbers) > 1 else f"only version {numbers[0]}"
+            kept += "" if numbers[-1] - numbers[0] < len(numbers) else ", with gaps"
             raise NoSuchVersionError(f"{self.path!r} has no version {wanted}: it keeps {kept}; see save(keep=...)")
-        index = numbers.index(wanted) if wanted >= 0 else len(numbers) + wanted
-        if index == len(numbers) - 1:
+        return wanted if wanted >= 0 else numbers[wanted]
+
+    def version(self, number: int) -> Contents:
+        """It must be one of the catalogue's numbers."""
+        if number == self.catalogue.newest.number:
             return self.catalogue.newest
+        index = bisect.bisect_left(self.catalogue.history, number, key=operator.itemgetter(0))
         return self.catalogue.earlier(self.path, index, self.reader.read)
 
     def damage(self, number: int, advance: Advance = int) -> Iterator[str]:
-        """The names of what fails its checksum in a version."""
+        """The names of what is damaged in a version."""
         try:
             contents = self.version(number)
+            contents.attrs(self.path)
+            names = [(entries, name) for entries in (contents.arrays, contents.parts) for name in entries]
         except StoreCorruptError:
-            yield "its catalogue"
+            yield "its record"
             return
-        contents.attrs(self.path)
-        for entries in (contents.arrays, contents.parts):
-            for name, entry in entries.items():
-                if not entry.dtype.startswith("ml_dtypes"):
-                    checked_dtype(self.path, name, entry)
-                if not self.reader.is_intact(name, entry, advance):
-                    yield name
+        for entries, name in names:
+            try:
+                if not (entry := entries[name]).dtype.startswith("ml_dtypes"):  # which need not be installed
+                    StoredArray(self.reader, name, entry, contents.parts)
+                if self.reader.is_intact(name, entry, advance):
+                    continue
+            except StoreCorruptError:
+                pass
+            yield name
 
     def all_damage(self, advance: Advance = int) -> list[str]:
         *earlier, newest = self.catalogue.numbers()
@@ -111,6 +129,6 @@ class Snapshot:
         return [*self.damage(newest, advance), *older]
 
     def header_warning(self) -> str | None:
-        if not self.header.is_damaged:
-            return None
-        return "one of its two header slots is damaged, so it may be showing the commit before its last"
+        if self.header.is_damaged:
+            return "one of its two header slots is damaged, so it may be showing the commit before its last"
+        return "one of the two copies of its catalogue is damaged" if self._is_from_spare else None

@@ -1,53 +1,74 @@
 """Writing arrays into free space. Each method returns new entries, and changes no byte that an older entry holds."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_128, xxh3_128_digest
+from xxhash import xxh3_128_digest
 
-from pyws._store import known
+from pyws._errors import StoreCorruptError
+from pyws._store import compression, known
 from pyws._store.alignment import alignment_for, outgrows_its_runs
-from pyws._store.blocks import STEP, Appending, digest_at, digests_of, stored_bytes, summed, table_of
+from pyws._store.blocks import (
+    SHARE,
+    Appending,
+    Blocks,
+    Table,
+    digests_of,
+    is_zero,
+    steps,
+    summed,
+    zero_digest,
+    zero_digests,
+)
 from pyws._store.chunks import ArrayBytes, stored_order
-from pyws._store.dtypes import encode_dtype
-from pyws._store.entry import DIGEST_SIZE, UNSUMMED, Entry, Run, block_count
+from pyws._store.dtypes import decode_dtype, encode_dtype
+from pyws._store.entry import Codec, Entry, Extent, Run, State, block_count
 from pyws._store.extents import Space
 from pyws._store.file import File
-from pyws._store.format import ALIGNMENT, BLOCK, corrupt
+from pyws._store.format import ALIGNMENT, BLOCK
+from pyws._store.parallel import in_parallel, thread_count
 from pyws._store.reader import check_origin
+from pyws._store.spans import Fate, Span, plan
+
+SMALLEST_ENCODED = 4096  # a smaller array is stored as it is, even if it is zeros
 
 Fill = Callable[[int, int], bytes | memoryview]  # an array's new bytes, from start to stop
 _PADDING = bytes(ALIGNMENT)
 
 
+class Written(NamedTuple):
+    runs: list[Run]
+    digests: bytes
+    lengths: list[int]
+
+
 class Stager:
-    def __init__(self, file: File, space: Space, commit: int, intact: set[known.Identity]) -> None:
-        self.file, self.space, self._born, self._intact = file, space, commit, intact
+    def __init__(self, file: File, space: Space, commit: int, intact: set[known.Identity], compress: bool) -> None:
+        self.file, self.space, self._born, self._intact, self.compress = file, space, commit, intact, compress
+
+    def uncompressed(self) -> "Stager":
+        return Stager(self.file, self.space, self._born, self._intact, False)
 
     def allocate(self, length: int, slack: int = 0, *, elsewhere: int = 0) -> Run:
         """`elsewhere` is how many of the array's bytes lie in other runs."""
-        return self.space.take(length + slack, alignment_for(elsewhere + length + slack)), length, self._born
+        return Run.raw(self.space.take(length + slack, alignment_for(elsewhere + length + slack)), length, self._born)
 
-    def write_bytes(self, data: bytes) -> Run:
-        run = self.space.take(len(data)), len(data), self._born
-        self.file.write(run[0], data)
-        return run
+    def write_bytes(self, data: bytes) -> Extent:
+        extent = Extent(self.space.take(len(data)), len(data), self._born)
+        self.file.write(extent.offset, data)
+        return extent
 
-    def copy(self, steps: Iterable[bytes | memoryview], offset: int) -> None:
-        for step in steps:
-            self.file.write(offset, step)
-            offset += len(step)
-
-    def _damaged(self, name: str) -> OSError:
-        return corrupt(self.file.path, f"the array {name!r} fails its checksum")
+    def copy(self, blocks: Blocks, start: int, stop: int, offset: int) -> None:
+        for first, last in steps(start, stop):
+            self.file.write(offset + first - start, blocks.peek(first, last))
 
     # Whole arrays
 
     def put_small(self, arrays: Iterable[tuple[str, NDArray[Any]]], olds: Mapping[str, Entry]) -> dict[str, Entry]:
-        """Arrays of one block, with one write for all. A program may have a hundred thousand."""
+        """Arrays of one block, uncompressed, with one write for all. A program may have a hundred thousand."""
         rows: dict[str, Any] = {}
         pieces: list[Any] = []
         size, intact = 0, self._intact
@@ -60,163 +81,201 @@ class Stager:
             digest, old = xxh3_128_digest(data).hex(), olds.get(name)
             if not data:
                 runs: Any = ()
-            elif (
-                old
-                and old.digest == digest
-                and ((old.runs, digest) in intact or self.file.read(*old.runs[0][:2]) == data)
-            ):
+            elif len(data) >= SMALLEST_ENCODED and is_zero(data):
+                runs = (Run.zeros(len(data)),)
+            elif old and old.digest == digest and not old.is_compressed and self._is_whole(name, old):
                 runs = old.runs
             else:
                 runs, padding = size, -len(data) % ALIGNMENT
                 pieces += data, _PADDING[:padding]
                 size += len(data) + padding
             rows[name] = dtype, array.shape, order, len(data), runs, digest
-        start, _, born = self.write_bytes(b"".join(pieces)) if size else (0, 0, 0)
+        start = self.write_bytes(b"".join(pieces)).offset if size else 0
         for name, (dtype, shape, order, nbytes, runs, digest) in rows.items():
-            runs = runs if type(runs) is tuple else ((start + runs, nbytes, born),)
-            rows[name] = Entry(dtype, shape, order, nbytes, runs, 0, digest, None)
+            runs = runs if type(runs) is tuple else (Run(start + runs, nbytes, self._born, nbytes),)
+            rows[name] = Entry(dtype, shape, order, nbytes, runs, 0, digest)
             intact.add((runs, digest))
         return rows
+
+    def _is_whole(self, name: str, entry: Entry) -> bool:
+        return known.identity(entry) in self._intact or Blocks(self.file, name, entry).is_intact()
 
     def put(self, name: str, array: NDArray[Any], old: Entry | None, most_runs: int, order: str = "") -> Entry:
         """Only the blocks that differ from those of `old` are written."""
         check_origin(array)
         order = order or stored_order(array)
-        entry = Entry(encode_dtype(name, array.dtype), array.shape, order, array.nbytes, (), 0, UNSUMMED, None)
-        source, table = ArrayBytes(array, order), old and table_of(old, self.file.read)
-        kept = np.frombuffer(bytearray(block_count(entry.nbytes)), bool)
-        if old and table and not outgrows_its_runs(old.nbytes, entry.nbytes):
-            is_trusted = known.identity(old) in self._intact
-            for start in range(0, min(entry.nbytes, old.nbytes), STEP):
-                digests = digests_of(source.peek(start, min(start + STEP, entry.nbytes)))
-                same = [digest == digest_at(table, block) for block, digest in enumerate(digests, start // BLOCK)]
-                if any(same) and not is_trusted:
-                    steps = stored_bytes(old, self.file.read, start, start + STEP)
-                    found = [digest for step in steps for digest in digests_of(step)]
-                    same = [
-                        is_same and [digests[index]] == found[index : index + 1] for index, is_same in enumerate(same)
-                    ]
-                kept[start // BLOCK : start // BLOCK + len(same)] = same
-        entry = self._rewrite(entry, old or entry, table or b"", kept.tolist(), source.copy, most_runs)
+        entry = Entry(encode_dtype(name, array.dtype), array.shape, order, array.nbytes)
+        return self.put_bytes(name, entry, ArrayBytes(array, order), old, most_runs)
+
+    def put_bytes(self, name: str, entry: Entry, new: ArrayBytes | Blocks, old: Entry | None, most_runs: int) -> Entry:
+        blocks = self._sharable(name, old, entry.nbytes)
+        is_trusted = bool(old and known.identity(old) in self._intact)
+
+        def fates_of(share: tuple[int, int]) -> list[Fate]:
+            return [fate for step in steps(*share) for fate in self._fates(new, blocks, is_trusted, *step)]
+
+        fates = list(itertools.chain(*in_parallel(fates_of, steps(0, entry.nbytes, SHARE))))
+        entry = self._rewrite(entry, blocks, plan(fates, blocks, entry.nbytes, most_runs), new.copy)
         self._intact.add(known.identity(entry))
         return entry
 
-    def _rewrite(self, entry: Entry, old: Entry, table: bytes, kept: list[bool], fill: Fill, most_runs: int) -> Entry:
-        """Keep the marked blocks of `old` where they are, and write the others into one new extent."""
-        spans = _spans(old, kept, entry.nbytes, most_runs)
-        size = sum(stop - start for start, stop, run in spans if not run)
-        offset = self.allocate(size, elsewhere=entry.nbytes - size)[0] if size else 0
-        runs, digests = [], []
-        for start, stop, run in spans:
-            runs.append(run or (offset, stop - start, self._born))
-            if run:
-                digests.append(table[start // BLOCK * DIGEST_SIZE : block_count(stop) * DIGEST_SIZE])
-                continue
-            for first in range(start, stop, STEP):
-                data = fill(first, min(first + STEP, stop))
-                digests += digests_of(data)
-                self.file.write(offset, data)
+    def _sharable(self, name: str, old: Entry | None, nbytes: int) -> Blocks | None:
+        if old is None or old.state is not State.SUMMED or outgrows_its_runs(old.nbytes, nbytes):
+            return None
+        try:
+            return blocks if (blocks := Blocks(self.file, name, old)).table.digests else None
+        except StoreCorruptError:
+            return None
+
+    def _fates(
+        self, new: ArrayBytes | Blocks, old: Blocks | None, is_trusted: bool, start: int, stop: int
+    ) -> list[Fate]:
+        """A compressed run holds its blocks of zeros itself, as frames of no length."""
+        if self.compress and not old:
+            return [Fate.WRITTEN] * block_count(stop - start)
+        data, fates = memoryview(new.peek(start, stop)), []
+        for first, last in steps(start, stop, BLOCK):
+            block = data[first - start : last - start]
+            if not self.compress and is_zero(block):
+                fates.append(Fate.ZEROS)
+            elif (
+                old
+                and xxh3_128_digest(block) == old.table.between(first, last)
+                and old.codec_at(first) is not (Codec.RAW if self.compress else Codec.BLOSC)
+                and (is_trusted or old.is_intact(start=first, stop=last))
+            ):
+                fates.append(Fate.KEPT)
+            else:
+                fates.append(Fate.WRITTEN)
+        return fates
+
+    def _rewrite(self, entry: Entry, old: Blocks | None, spans: list[Span], fill: Fill) -> Entry:
+        """Uncompressed, all that is written goes into one new extent."""
+        size = 0 if self.compress else sum(span.stop - span.start for span in spans if not span.run)
+        offset = self.allocate(size, elsewhere=entry.nbytes - size).offset if size else 0
+        compressed = self._write_compressed(entry, spans, fill)
+        runs, digests, lengths = list[Run](), [], list[int]()
+        for start, stop, fate, run in spans:
+            no_frames = [0] * block_count(stop - start)
+            if run and old and fate is Fate.KEPT:
+                frames = list(old.table.lengths[start // BLOCK : block_count(stop)])
+                written = Written([run], old.table.between(start, stop), frames or no_frames)
+            elif run:
+                written = Written([run], zero_digests(stop - start), no_frames)
+            elif self.compress:
+                written = _joined(itertools.islice(compressed, len(steps(start, stop))))
+            else:
+                run = Run.raw(offset, stop - start, self._born)
+                written, offset = (
+                    Written([run], self._write_raw(offset, start, stop, fill), no_frames),
+                    offset + run.length,
+                )
+            runs += written.runs
+            digests.append(written.digests)
+            lengths += written.lengths
+        entry = summed(entry._replace(runs=tuple(runs), slack=0), Table(b"".join(digests), tuple(lengths)))
+        is_same = old and entry.table and entry.digest == old.entry.digest
+        return entry._replace(table=old.entry.table) if old and is_same else entry
+
+    def _write_raw(self, offset: int, start: int, stop: int, fill: Fill) -> bytes:
+        digests = []
+        for first, last in steps(start, stop):
+            digests += digests_of(data := fill(first, last))
+            self.file.write(offset + first - start, data)
+        return b"".join(digests)
+
+    def _write_compressed(self, entry: Entry, spans: list[Span], fill: Fill) -> Iterator[Written]:
+        """One for each step of the spans that are written. Threads compress a batch, and this one writes it."""
+        todo = [step for span in spans if not span.run for step in steps(span.start, span.stop)]
+        encode, count = functools.partial(_encoded, fill, decode_dtype(entry.dtype).itemsize), 16 * thread_count()
+        for index in range(0, len(todo), count):
+            batch = in_parallel(encode, todo[index : index + count])
+            size = sum(len(frame) for _, frames in batch for frame in frames)
+            offset = self.space.take(size) if size else 0
+            for (start, stop), (digests, frames) in zip(todo[index : index + count], batch, strict=True):
+                if data := b"".join(frames):
+                    self.file.write(offset, data)
+                run = Run(offset, len(data), self._born, stop - start, Codec.BLOSC) if data else Run.zeros(stop - start)
+                yield Written([run], digests, list(map(len, frames)))
                 offset += len(data)
-        entry = summed(entry._replace(runs=tuple(runs), slack=0), b"".join(digests))
-        return entry._replace(table=old.table) if entry.digest == old.digest and entry.table else entry
 
     # Parts of arrays
 
     def overwrite(self, name: str, entry: Entry, rows: range, values: NDArray[Any], most_runs: int) -> Entry:
         """`rows` ascend, and the entry is in C order."""
-        table, row_size = table_of(entry, self.file.read), entry.nbytes // entry.shape[0]
-        if table is None:
-            raise self._damaged(name)
-        source, kept = ArrayBytes(values, "C"), [True] * block_count(entry.nbytes)
+        old, row_size = Blocks(self.file, name, entry), entry.nbytes // entry.shape[0]
+        source, fates = ArrayBytes(values, "C"), [Fate.KEPT] * block_count(entry.nbytes)
         for first, last in _dense_spans(rows, row_size):
-            kept[first // BLOCK : block_count(last)] = [False] * (block_count(last) - first // BLOCK)
+            fates[first // BLOCK : block_count(last)] = [Fate.WRITTEN] * (block_count(last) - first // BLOCK)
 
         def fill(start: int, stop: int) -> bytes | memoryview:
             if rows.step == 1 and rows.start * row_size <= start and stop <= rows.stop * row_size:
                 return source.copy(start - rows.start * row_size, stop - rows.start * row_size)
-            data = bytearray().join(stored_bytes(entry, self.file.read, start, stop))
-            if (
-                b"".join(digests_of(memoryview(data)))
-                != table[start // BLOCK * DIGEST_SIZE : block_count(stop) * DIGEST_SIZE]
-            ):
-                raise self._damaged(name)
+            data = old.read(start, stop)
             for offset, piece in _overlay(source, rows, row_size, start, stop):
                 data[offset - start : offset - start + len(piece)] = piece
-            return memoryview(data)
+            return data
 
-        return self._rewrite(entry, entry, table, kept, fill, most_runs)
+        return self._rewrite(entry, old, plan(fates, old, entry.nbytes, most_runs), fill)
 
     def overwrite_in_place(self, run: Run, rows: range, values: NDArray[Any]) -> None:
-        """Only for an array from `create`, which shows every write until its commit."""
+        """Only for an array from `create`, which shows every write."""
         source, row_size = ArrayBytes(values, "C"), values.nbytes // len(rows)
-        for start in range(rows.start * row_size, stop := min(rows.stop * row_size, run[1]), STEP):
-            for offset, piece in _overlay(source, rows, row_size, start, min(start + STEP, stop)):
-                self.file.write(run[0] + offset, piece)
+        for start, stop in steps(rows.start * row_size, min(rows.stop * row_size, run.length)):
+            for offset, piece in _overlay(source, rows, row_size, start, stop):
+                self.file.write(run.offset + offset, piece)
 
-    def with_room(self, entry: Entry, more: int, most_runs: int) -> Entry:
+    def with_room(self, name: str, entry: Entry, more: int, most_runs: int) -> Entry:
         """The same array, with slack for `more` bytes and as much again as it will then hold."""
-        is_pieceable = len(entry.runs) < most_runs and entry.digest != UNSUMMED
-        slack = entry.nbytes + 2 * more
+        blocks, slack = Blocks(self.file, name, entry), entry.nbytes + 2 * more
+        is_pieceable = len(entry.runs) < most_runs and entry.state is State.SUMMED
         is_pieceable &= not outgrows_its_runs(entry.nbytes, entry.nbytes + slack)
         staying = entry.nbytes - entry.nbytes % BLOCK if is_pieceable else 0
         run = self.allocate(entry.nbytes - staying, slack, elsewhere=staying)
-        self.copy(stored_bytes(entry, self.file.read, staying, entry.nbytes), run[0])
-        return entry._replace(runs=(*entry.pieces(0, staying), run), slack=slack)
-
-    def resume(self, name: str, entry: Entry) -> Appending:
-        table, whole = table_of(entry, self.file.read), entry.nbytes // BLOCK
-        tail = b"".join(stored_bytes(entry, self.file.read, whole * BLOCK, entry.nbytes))
-        appending = Appending((table or b"")[: whole * DIGEST_SIZE], xxh3_128(tail), len(tail))
-        if appending.table() != table:  # or the new digest would hide the damage
-            raise self._damaged(name)
-        return appending
+        self.copy(blocks, staying, entry.nbytes, run.offset)
+        return entry._replace(runs=(*(piece for _, piece in blocks.pieces(0, staying)), run), slack=slack)
 
     def extend(self, entry: Entry, rows: NDArray[Any], appending: Appending | None) -> Entry:
         """Write rows into the slack."""
-        source, (offset, length, born) = ArrayBytes(rows, "C"), entry.runs[-1]
-        for start in range(0, rows.nbytes, STEP):
-            data = source.copy(start, min(start + STEP, rows.nbytes))
+        source, last = ArrayBytes(rows, "C"), entry.runs[-1]
+        for start, stop in steps(0, rows.nbytes):
+            data = source.copy(start, stop)
             if appending:
                 appending.update(data)
-            self.file.write(offset + length + start, data)
-        runs = (*entry.runs[:-1], (offset, length + rows.nbytes, born))
+            self.file.write(last.offset + last.length + start, data)
+        runs = (*entry.runs[:-1], Run.raw(last.offset, last.length + rows.nbytes, last.born))
         entry = entry._replace(nbytes=entry.nbytes + rows.nbytes, runs=runs, slack=entry.slack - rows.nbytes)
         return summed(entry, appending.table()) if appending else entry
 
-    def sum_stored(self, entry: Entry) -> Entry:
-        steps = stored_bytes(entry, self.file.read, 0, entry.nbytes)
-        entry = summed(entry, b"".join(digest for step in steps for digest in digests_of(step)))
+    def sum_stored(self, name: str, entry: Entry) -> Entry:
+        blocks = Blocks(self.file, name, entry)
+        digests = in_parallel(lambda step: b"".join(digests_of(blocks.peek(*step))), steps(0, entry.nbytes))
+        entry = summed(entry, Table(b"".join(digests)))
         self._intact.add(known.identity(entry))
         return entry
 
 
-def _spans(old: Entry, kept: list[bool], nbytes: int, most_runs: int) -> list[tuple[int, int, Run | None]]:
-    """The array's (start, stop), each with the run that holds it already, or None if it must be written.
+def _encoded(fill: Fill, itemsize: int, step: tuple[int, int]) -> tuple[bytes, list[bytes]]:
+    data, digests, frames = memoryview(fill(*step)), [], []
+    for start, stop in steps(0, len(data), BLOCK):
+        is_empty = is_zero(block := data[start:stop])
+        digests.append(zero_digest(len(block)) if is_empty else xxh3_128_digest(block))
+        frames.append(b"" if is_empty else compression.compress(block, itemsize))
+    return b"".join(digests), frames
 
-    Each run costs a reader a mapping. While there are too many, the shortest are written again with their neighbours.
-    """
-    spans: list[tuple[int, int, Run | None]] = []
-    start, ends = 0, list(itertools.accumulate(run[1] for run in old.runs))
-    index = 0
-    for is_kept, blocks in itertools.groupby(kept):
-        stop = min(start + BLOCK * len(list(blocks)), nbytes)
-        while is_kept and start < stop:
-            while ends[index] <= start:
-                index += 1
-            (offset, length, born), end = old.runs[index], min(ends[index], stop)
-            spans.append((start, end, (offset + length - (ends[index] - start), end - start, born)))
-            start = end
-        if not is_kept:
-            spans.append((start, stop, None))
-        start = stop
-    shortest = BLOCK
-    while len(spans) > most_runs:
-        longer: list[tuple[int, int, Run | None]] = []
-        for is_kept, group in itertools.groupby(spans, lambda span: bool(span[2]) and span[1] - span[0] > shortest):  # noqa: B023
-            alike = list(group)
-            longer += alike if is_kept else [(alike[0][0], alike[-1][1], None)]
-        spans, shortest = longer, 2 * shortest
-    return spans
+
+def _joined(pieces: Iterable[Written]) -> Written:
+    """Compressed runs that follow one another in the file become one, and take in the zeros between them."""
+    runs, digests, lengths = list[Run](), [], []
+    for (run,), digest, frames in pieces:
+        last = runs[-1] if runs else None
+        if last and (not run.length or last.offset + last.length == run.offset):
+            runs[-1] = last._replace(length=last.length + run.length, nbytes=last.nbytes + run.nbytes)
+        else:
+            runs.append(run)
+        digests.append(digest)
+        lengths += frames
+    return Written(runs, b"".join(digests), lengths)
 
 
 def _dense_spans(rows: range, row_size: int) -> Iterable[tuple[int, int]]:

@@ -1,5 +1,6 @@
 """What may be stored: array names, arrays and JSON attributes, and a mapping that checks them on the way in."""
 
+import numbers
 import os
 import reprlib
 from collections.abc import Callable, Iterator, MutableMapping, Sequence, Sized
@@ -23,6 +24,11 @@ def absolute_path(path: str | os.PathLike[str]) -> str:
     return name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
 
 
+def check_timeout(timeout: object) -> None:
+    if timeout is not None and not (isinstance(timeout, numbers.Real) and float(timeout) >= 0):
+        raise ValueError(f"timeout must be a number of seconds or None, not {timeout!r}")
+
+
 def check_name(name: object) -> str:
     if not isinstance(name, str):
         raise TypeError(f"a name must be a str, not {type(name).__name__}")
@@ -43,17 +49,31 @@ def _as_array(name: str, value: object) -> NDArray[Any]:
         raise TypeError(
             f"cannot store {name!r}: a {type(value).__name__} may hold more than its data; store plain arrays"
         )
-    if hasattr(type(value), "columns"):
-        raise TypeError(f"cannot store {name!r}: a {type(value).__name__} would lose its columns; store each of them")
-    array = value if isinstance(value, np.ndarray) else np.asarray(value)
-    if array.dtype == object and not array.ndim and array is not value:
+    if labels := _labels_of(value):
+        raise TypeError(
+            f"cannot store {name!r}: a {type(value).__name__} would lose its {labels}. "
+            "Put it in a workspace's state, which keeps them, or store its bare values with np.asarray"
+        )
+    if isinstance(value, np.ndarray):  # a matrix acts the same before a save as after a load
+        return value if isinstance(value, np.memmap) else np.asarray(value)
+    array = np.asarray(value)
+    if array.dtype == object and not array.ndim:
         raise TypeError(f"cannot store {name!r}: a {type(value).__name__} object is not an array of numbers or text")
-    if array is not value and not array.dtype.hasobject and not _keeps_values(value, array):
+    if not array.dtype.hasobject and not _keeps_values(value, array):
         raise TypeError(
             f"cannot store {name!r}: as an array of {array.dtype}, this {type(value).__name__} would not keep its "
             "values exactly; convert it to the dtype that you want first"
         )
     return array
+
+
+def _labels_of(value: object) -> str | None:
+    kind = type(value)
+    if isinstance(value, list | tuple) and value and not hasattr(kind, "columns"):  # rows may have labels too
+        return next(filter(None, map(_labels_of, {type(item): item for item in value}.values())), None)
+    if hasattr(kind, "loc") and hasattr(kind, "index") and not hasattr(kind, "columns"):
+        return "index"
+    return next((labels for labels in ("columns", "coords", "dims", "units") if hasattr(kind, labels)), None)
 
 
 def _keeps_values(value: Any, array: NDArray[Any]) -> bool:
@@ -118,6 +138,12 @@ class CheckedMapping(MutableMapping[str, Value]):
 
     def __delitem__(self, name: str) -> None:
         del self._writable()[name]
+
+    def setdefault(self, name: str, default: Any = None) -> Value:
+        """It returns what is stored, which may be a converted copy of `default`."""
+        if name not in self._readable():
+            self[name] = default
+        return self[name]
 
     def clear(self) -> None:
         self._writable().clear()

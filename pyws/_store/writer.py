@@ -16,11 +16,24 @@ from xxhash import xxh3_64_intdigest
 from pyws._errors import ForeignFileError, NewerFormatError, StoreCorruptError, StoreUnusableError
 from pyws._store import known
 from pyws._store.blocks import Advance
-from pyws._store.catalogue import Contents, Retired
-from pyws._store.commit import Commit, ranges_of, ranges_of_retired, read_commit
-from pyws._store.extents import Range, end_of, total, union, without
+from pyws._store.catalogue import Contents, Record, Retired, encode_catalogue
+from pyws._store.commit import Commit, catalogue_range, ranges_of_retired, read_commit
+from pyws._store.entry import Entry, Extent
+from pyws._store.extents import Range, end_of, range_of, total, union, without
 from pyws._store.file import File, RevokedError, read_exactly
-from pyws._store.format import ALIGNMENT, DATA_START, HEADER_SIZE, SLOT_OFFSETS, Slot, is_new, parse_header
+from pyws._store.format import (
+    ALIGNMENT,
+    DATA_START,
+    FORMAT,
+    HEADER_SIZE,
+    SLOT_OFFSETS,
+    Slot,
+    fits_in_header,
+    is_new,
+    parse_header,
+    room_for_catalogue,
+)
+from pyws._store.keeping import Keeping
 from pyws._store.moving import move, units_of
 from pyws._store.transaction import Phase, Transaction
 
@@ -59,9 +72,13 @@ class Writer:
         may_replace: Callable[[StoreCorruptError], bool] | None = None,
         starts_empty: bool = False,
         keep: int | None = None,
+        check: Callable[[Contents], object] = id,
         first_slot: Slot = Slot(),  # noqa: B008
     ) -> None:
-        """`may_replace` decides about a file that does not open as a store. Without it, changes are made in place."""
+        """`may_replace` decides about a file that does not open as a store. Without it, changes are made in place.
+
+        `check` sees the newest version before anything is written, and may raise.
+        """
         file = self.file
         file.open(flags, timeout)
         if file.why_locks_fail and may_replace is None:
@@ -79,20 +96,23 @@ class Writer:
         except StoreCorruptError as error:
             if may_replace is None or not may_replace(error):
                 raise
+        if base and base.damage and may_replace is None:
+            raise StoreCorruptError(base.damage)
+        check(base.newest if base else Contents())
         self._is_first = base is not None and not slot.commit
         if base is None:
-            self._begin_draft(None, starts_empty)
+            self._begin_draft(Commit(), starts_empty)
         elif file.why_locks_fail:
-            is_kept = (keep or base.keep) > 1  # or the one version would be copied only to be dropped
-            self._begin_draft(
-                base if is_kept else Commit(slot, 1, [Contents(each.number) for each in base.versions], []),
-                starts_empty,
-            )
+            is_kept = (keep or base.keeping.keep) > 1 or base.keeping.tags  # or it would be copied only to be dropped
+            bare = Commit(newest=base.newest, keeping=base.keeping._replace(abandoned=frozenset()))
+            self._begin_draft(base if is_kept else bare, starts_empty)
         else:
             self._begin(base, knowledge.intact, starts_empty)
-        self.transaction.keep = keep or self.transaction.keep
+        self.transaction.keeping = self.transaction.keeping._replace(keep=keep or self.transaction.keeping.keep)
 
-    def _begin(self, base: Commit, intact: set[known.Identity], starts_empty: bool) -> None:
+    def _begin(
+        self, base: Commit, intact: set[known.Identity], starts_empty: bool, before: Transaction | None = None
+    ) -> None:
         """Start from the newest commit in the file, whose writer may have been stopped before it was durable."""
         file, start = self.file, self.file.read(0, HEADER_SIZE)
         slots = [None, None] if is_new(start) else parse_header(file.path, start).slots
@@ -102,23 +122,25 @@ class Writer:
             file.sync()
             if base.slot.commit:
                 file.write(SLOT_OFFSETS[1 - newer], base.slot.pack())
-        self._transaction = Transaction(file, base.guarding_uncommitted_arrays(file), intact, starts_empty=starts_empty)
+        transaction = Transaction(file, base.guarding_uncommitted_arrays(file), intact, starts_empty=starts_empty)
+        if before:
+            transaction.go_on_filling(before)
+        self._transaction = transaction
 
-    def _begin_draft(self, old: Commit | None, starts_empty: bool, advance: Advance = int) -> None:
+    def _begin_draft(self, old: Commit, starts_empty: bool, advance: Advance = int) -> None:
         """Start a new file to take this one's place, with the versions of `old`."""
         source = self.file.reopen(os.O_RDONLY)
         self.file.start_draft()
-        self._begin(Commit(Slot(), 1, [], []), set(), starts_empty)
+        self._begin(Commit(), set(), starts_empty)
         transaction = self.transaction
-        if old and old.versions:
-            transaction.previous = Contents(old.versions[-1].number)
-        if old and old.versions and not starts_empty:
+        transaction.last_version, transaction.keeping = old.newest.number, Keeping() if starts_empty else old.keeping
+        if old.versions and not starts_empty:
             stager = transaction.space()[0]
-            versions = [each.with_entries(lambda entry: entry._replace(slack=0)) for each in old.versions]
+            versions = [each.with_entries(Entry.without_slack) for each in old.versions]
             units = units_of(versions)
             targets = {unit: stager.space.take(unit[1] - unit[0], alignment) for unit, alignment in units.items()}
             moved = move(versions, targets, functools.partial(read_exactly, source.fd), stager, 1, advance)
-            transaction.earlier, transaction.previous, transaction.keep = moved, moved[-1], old.keep
+            transaction.earlier, transaction.previous = moved, moved[-1]
 
     @property
     def transaction(self) -> Transaction:
@@ -133,10 +155,13 @@ class Writer:
             old.phase = Phase.STAGING
             return old
         old.forget_readers()
-        with contextlib.suppress(MemoryError):  # such a window stays shared, over bytes that its pin keeps out of use
-            file.seal_windows()
+        is_committed = old.phase is Phase.COMMITTING
+        if not is_committed:
+            with contextlib.suppress(MemoryError):  # such a window stays shared, and its pin keeps its bytes out of use
+                old.end_filling()
         self._must_publish |= slot != old.base.slot
-        self._begin(read_commit(file, slot), old.intact, old.starts_empty and slot == old.base.slot)
+        base = old.base if slot == old.base.slot else read_commit(file, slot)
+        self._begin(base, old.intact, old.starts_empty and base is old.base, old if is_committed else None)
         assert self._transaction
         return self._transaction
 
@@ -145,19 +170,21 @@ class Writer:
         transaction = self.transaction
         return transaction.is_changed or transaction.encoded_attrs() != transaction.attrs_json
 
-    def commit(self) -> None:
+    def commit(self, *, is_last: bool = True, before_publishing: Callable[[], object] = int) -> None:
+        """Unless it is the last, arrays from `create` stay with their owners."""
         if self.has_staged_work or (self._is_first and not self.transaction.base.slot.commit):
             transaction = self.transaction
-            versions = [*transaction.earlier, transaction.contents()][-transaction.keep :]
+            newest = transaction.contents(is_last=is_last or bool(self.file.why_locks_fail))
             self._must_publish = True
-            self._write_commit(versions)
+            self._write_commit(*transaction.keeping.evict([*transaction.earlier, newest]))
         if self._must_publish:
+            before_publishing()
             self.file.publish()
             self._must_publish = False
             with _if_the_system_allows():
                 self._tidy()
 
-    def _write_commit(self, versions: list[Contents], below: int = 0) -> None:
+    def _write_commit(self, keeping: Keeping, versions: list[Contents], below: int = 0) -> None:
         transaction, file = self.transaction, self.file
         stager, retired = transaction.reserved_space()
         base, number = transaction.base, transaction.number
@@ -165,39 +192,42 @@ class Writer:
             file.refusal = "another program has written over the file while it was open"
             file.check_writable()
 
-        def write(data: bytes) -> int:
-            offset = stager.space.take_hole(len(data), ALIGNMENT, below) or stager.space.take(len(data))
-            file.write(offset, data)
-            return offset
+        def allocate(length: int) -> int:
+            return stager.space.take_hole(length, ALIGNMENT, below) or stager.space.take(length)
 
-        def stored(version: Contents) -> Contents:
-            data = version.encode(file.path)
-            return dataclasses.replace(version, stored=((write(data), len(data), number), xxh3_64_intdigest(data)))
+        def recorded(version: Contents) -> Contents:
+            data = (version := version.with_entries(Entry.without_slack)).encode(file.path)
+            file.write(offset := allocate(len(data)), data)
+            return dataclasses.replace(
+                version, record=Record(Extent(offset, len(data), number), xxh3_64_intdigest(data))
+            )
 
-        versions = [each if each.stored else stored(each) for each in versions[:-1]] + versions[-1:]
-        kept = union(ranges_of(versions))
-        retired = retired + [each for each in base.retiring(kept) if each.length]
+        versions = [each if each.record else recorded(each) for each in versions[:-1]] + versions[-1:]
+        usage, retiring = base.turnover(versions)
+        retired = retired + retiring
         transaction.forget_readers()
         if transaction.has_pinned_staging():  # someone holds an array that was staged, and perhaps replaced since
-            accounted = union(kept + base.used + ranges_of_retired(retired) + stager.space.holes())
-            strays = without([(DATA_START, stager.space.end)], accounted)
+            accounted = union(usage.ranges + base.usage.ranges + ranges_of_retired(retired) + stager.space.holes())
+            strays = {*without([(DATA_START, stager.space.end)], accounted), *map(range_of, transaction.inherited)}
             retired += [Retired(start, stop - start, number, number + 1) for start, stop in strays]
-        entries = [entry for version in versions for entry in version.entries()]
-        history = [(each.number, *each.stored) for each in versions[:-1] if each.stored]
-        data = versions[-1].encode(
-            file.path,
-            end=min(end_of(kept), file.status().st_size),
-            pieced=any(len(entry.runs) > 1 for entry in entries),
-            keep=transaction.keep,
-            history=history,
-            retired=retired,
-        )
-        slot = Slot(commit=number, offset=write(data), length=len(data), checksum=xxh3_64_intdigest(data))
-        intact = transaction.intact.intersection([(entry.runs, entry.digest) for entry in versions[-1].entries()])
-        following = Transaction(file, Commit(slot, transaction.keep, versions, retired), intact)
+        entries = versions[-1].entries()
+        unseen = [entry for each in versions[:-1] for entry in each.entries()] if not base.versions else []
+        is_pieced = (base.is_pieced and len(versions) > 1) or any(entry.is_pieced for entry in entries + unseen)
+        data = encode_catalogue(file.path, versions, keeping, retired, is_pieced)
+        slot = Slot(FORMAT, number, allocate(room_for_catalogue(len(data))), len(data), xxh3_64_intdigest(data))
+        file.write(slot.offset, data)
+        second = slot.pack()
+        if fits_in_header(len(data)):
+            second = second.ljust(slot.spare_offset - SLOT_OFFSETS[1], b"\0") + data
+        else:
+            file.write(slot.spare_offset, data)
+        usage = usage.changed(added=[catalogue_range(slot)])
+        intact = transaction.intact.intersection(map(known.identity, entries))
+        following = Transaction(file, Commit(slot, versions[-1], versions, keeping, retired, usage, is_pieced), intact)
+        following.go_on_filling(transaction)
         file.sync()
         transaction.phase = Phase.COMMITTING
-        file.write(SLOT_OFFSETS[1], slot.pack())
+        file.write(SLOT_OFFSETS[1], second)
         file.sync()
         file.write(SLOT_OFFSETS[0], slot.pack())
         self._transaction = following
@@ -214,14 +244,14 @@ class Writer:
     def _tidy(self) -> None:
         """With nothing staged, bring a file that is mostly holes back within three times what it must hold."""
         base = self.transaction.base
-        if self.file.status().st_size <= _size_limit(total(base.used)):
+        if self.file.status().st_size <= _size_limit(base.usage.size):
             return
         pinned = union(ranges_of_retired(base.still_pinned(self.file)))
-        limit = _size_limit(total(base.used) + total(pinned))
+        limit = _size_limit(base.usage.size + total(pinned))
         if self.file.status().st_size <= limit:
             return
         try:
-            if end_of(pinned) <= limit < end_of(base.used) and not self._move_below(limit):
+            if end_of(pinned) <= limit < base.usage.end and not self._move_below(limit):
                 # Small extents split the holes. With all of them out of the way, the start is one hole.
                 self.transaction.give_space_back()
                 space, units = self.transaction.space()[0].space, units_of(base.versions)
@@ -244,13 +274,14 @@ class Writer:
     def _move(self, targets: dict[Range, int], below: int = 0) -> None:
         transaction = self.transaction
         stager = transaction.reserved_space()[0]
-        self._write_commit(move(transaction.base.versions, targets, self.file.read, stager, transaction.number), below)
+        moved = move(transaction.base.versions, targets, self.file.read, stager, transaction.number)
+        self._write_commit(transaction.base.keeping, moved, below)
 
     def compact(self, advance: Advance) -> None:
         """Copy every version into a new file, which then takes the name."""
         if self.transaction.base.versions:
             self._begin_draft(self.transaction.base, False, advance)
-            self._write_commit(self.transaction.earlier)
+            self._write_commit(self.transaction.keeping, self.transaction.earlier)
             self.file.publish()
 
     def close(self) -> None:

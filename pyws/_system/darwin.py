@@ -74,6 +74,11 @@ def peak_resident_bytes() -> None:
     return None
 
 
+def available_memory() -> float:
+    """All of it, since macOS makes room by compressing and swapping."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def mapping_limit_reached() -> int:
     return 0
 

@@ -1,6 +1,7 @@
 """The Python half of the system layer for Linux."""
 
 import errno
+import math
 import os
 import re
 import sys
@@ -16,9 +17,15 @@ assert sys.platform == "linux"
 HAS_NUMA = True
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
+MEMORY_TABLE = Path("/proc/meminfo")
 MOUNT_TABLE = Path("/proc/self/mountinfo")
 _HOST_LOCAL_OPTIONS = {"nolock", "local_lock=all", "local_lock=posix", "localflock", "noflock", "nobrl"}
-_HOST_LOCAL_TYPES = {"fuse.sshfs", "fuse.rclone", "fuse.s3fs", "fuse.gcsfuse", "vboxsf"}
+# Only one kernel has these mounted, or they pass locks to a server. FUSE, virtiofs and 9p may do neither.
+_LOCKING_TYPES = {
+    *"ext2 ext3 ext4 xfs btrfs zfs f2fs bcachefs jfs reiserfs nilfs2 vfat exfat ntfs ntfs3 hfsplus fuseblk".split(),
+    *"tmpfs ramfs rootfs devtmpfs overlay aufs ecryptfs ubifs squashfs erofs iso9660".split(),
+    *"nfs nfs4 lustre gpfs ceph gfs2".split(),
+}
 
 
 def _read(path: Path) -> str:
@@ -57,12 +64,14 @@ def reserve(fd: int, offset: int, length: int) -> None:
 
 
 def why_locks_are_local(device: int) -> str | None:
+    """A device that no mount has is a subvolume of Btrfs or a layer of an overlay, which are local."""
     number = f"{os.major(device)}:{os.minor(device)}"
-    for line in MOUNT_TABLE.read_text(errors="replace").splitlines() if MOUNT_TABLE.exists() else ():
+    for line in _read(MOUNT_TABLE).splitlines():
         mount, _, file_system = line.partition(" - ")
         if mount.split()[2] == number:
             kind, *_, options = file_system.split()
-            return min(_HOST_LOCAL_TYPES & {kind} | _HOST_LOCAL_OPTIONS & set(options.split(",")), default=None)
+            causes = _HOST_LOCAL_OPTIONS & set(options.split(",")) or {kind} - _LOCKING_TYPES
+            return min(causes, default=None)
     return None
 
 
@@ -88,17 +97,35 @@ def mapping_limit_reached() -> int:
         return 0
 
 
-def _cgroup_quotas() -> Iterator[float]:
-    """In CPUs, of this process's control group and those above it."""
+def _cgroups(controller: str) -> Iterator[tuple[Path, bool]]:
+    """This process's control group and those above it, each with whether it is of version 1."""
     for line in _read(MEMBERSHIP).splitlines():
         _, controllers, name = line.split(":", 2)
         group = Path(name.lstrip("/"))
-        if not controllers or "cpu" in controllers.split(","):
-            for directory in (CGROUPS / controllers / each for each in (group, *group.parents)):
-                files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-                fields = " ".join(_read(directory / file) for file in files).split()
-                if len(fields) == 2 and fields[0].isdecimal():
-                    yield int(fields[0]) / int(fields[1])
+        if not controllers or controller in controllers.split(","):
+            yield from ((CGROUPS / controllers / each, bool(controllers)) for each in (group, *group.parents))
+
+
+def _cgroup_quotas() -> Iterator[float]:
+    """In CPUs."""
+    for directory, is_version_1 in _cgroups("cpu"):
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if is_version_1 else ("cpu.max",)
+        fields = " ".join(_read(directory / file) for file in files).split()
+        if len(fields) == 2 and fields[0].isdecimal():
+            yield int(fields[0]) / int(fields[1])
+
+
+def available_memory() -> float:
+    """How much more this process could keep in RAM."""
+    found = re.search(r"MemAvailable:\s*(\d+)", _read(MEMORY_TABLE))
+    available = int(found[1]) * 1024 if found else math.inf
+    for directory, is_version_1 in _cgroups("memory"):
+        limit = _read(directory / ("memory.limit_in_bytes" if is_version_1 else "memory.max")).strip()
+        if limit.isdecimal():  # the page cache counts as free, but not tmpfs
+            fields = "total_rss|total_shmem" if is_version_1 else "anon|shmem"
+            used = re.findall(rf"^(?:{fields}) (\d+)", _read(directory / "memory.stat"), re.MULTILINE)
+            available = min(available, int(limit) - sum(map(int, used)))
+    return available
 
 
 def cpu_limit() -> float:

@@ -11,7 +11,6 @@ from posix.mman cimport (
     MAP_NORESERVE,
     MAP_PRIVATE,
     MAP_SHARED,
-    PROT_NONE,
     PROT_READ,
     PROT_WRITE,
     madvise,
@@ -120,18 +119,20 @@ cdef class Mapping:
 
     @staticmethod
     def of_pieces(Descriptor file not None, list pieces, origin, *, bint private=False):
-        """Each (offset, length) of the file after the other. All but the last length are whole pages."""
+        """Each (offset, length) of the file after the other, or zeros for no offset. Only the last may end mid-page."""
         cdef Mapping self = Mapping.__new__(Mapping)
         cdef size_t done = 0
+        cdef int access = PROT_READ | (PROT_WRITE if private else 0)
         if pieces_mapped + len(pieces) > MOST_PIECES:
             raise system_error(ENOMEM)
         self.size = sum([length for _, length in pieces])
-        self.address = <size_t>map_or_raise(NULL, self.size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+        self.address = <size_t>map_or_raise(NULL, self.size, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)
         self.pieces, self.origin = len(pieces), origin
         self.writable = self.is_private = private
         add_atomically(&pieces_mapped, self.pieces - 1)
         for offset, length in pieces:
-            self.fill(<void*>(self.address + done), length, file, offset)
+            if offset is not None:
+                self.fill(<void*>(self.address + done), length, file, offset)
             done += length
         return self
 

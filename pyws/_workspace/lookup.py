@@ -1,7 +1,8 @@
 """The calling thread's workspaces by id: `pyws.workspace`, `pyws.scoped` and `pyws.load`."""
 
+import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from pyws._config import configuration, parsing
@@ -120,13 +121,17 @@ def load(
     *,
     id: str | None = None,
     missing_ok: bool = False,
-    version: int = -1,
-    verify: bool = False,
-    mmap: bool = True,
+    version: int | str = -1,
+    only: Iterable[Any] | None = None,
+    types: Iterable[type] = (),
+    mmap: bool = False,
+    verify: bool = True,
     allow_pickle: bool = False,
     **fields: Any,
 ) -> Workspace:
-    """Load a saved workspace, already sized. Its arrays are writable, and the file changes only on `save`.
+    """Load a saved workspace, already sized. Its arrays are checked and writable, and keep no tie to the file.
+
+    A checkpoint that is too large for memory is copied to a scratch file on a disk.
 
     Parameters
     ----------
@@ -134,32 +139,60 @@ def load(
     id : str, optional
         Register it as the calling thread's workspace of this id, in place of any other.
     missing_ok : bool
-        Start empty if nothing has been saved at the path.
-    version : int
-        A number from `history`, or a negative count from the end.
-    verify : bool
-        Read the arrays, and check their checksums.
+        Start empty if nothing has been saved at the path. A path that nothing can be saved to is still an error.
+    version : int or str
+        A number or a tag from `history`, or a negative count from the end.
+    only : iterable, optional
+        Read just these names of `arrays` and `state`. Saving over the source then needs ``overwrite=True``.
+    types : iterable of classes
+        The dataclasses, named tuples and enums that `state` may have rebuilt.
     mmap : bool
-        If false, read the arrays into memory, check them, and keep no tie to the file.
+        Map the arrays in place of copying them. Writes stay in the process, but no other program may write over the
+        file while they live.
+    verify : bool
+        With `mmap`, false skips the check, so that nothing is read until it is used.
     allow_pickle : bool
-        Unpickle what `state` holds as a pickle. That can run any code, so pass it only for a file that you trust.
+        Unpickle what `state` holds as a pickle, and import the classes that it names. That can run any code, so pass
+        it only for a file that you trust.
     **fields
         Fields of `WorkspaceConfiguration`, or `device_id`, to override the saved ones.
 
     Raises
     ------
     StoreCorruptError
-        If the file is damaged, or nothing was saved to it. With `verify`, it names the newest whole version.
+        If the file is damaged, or nothing was saved to it. It names the newest whole version.
+    ValueError
+        If it holds a pickle or a class that the arguments do not allow.
+    KeyError
+        If it lacks a name in `only`.
     """
-    from pyws._store.checkpoint import read_checkpoint
+    from pyws._store.loading import Request, read_checkpoint
     from pyws._store.values import absolute_path
 
-    path = absolute_path(path)
-    checkpoint = read_checkpoint(
-        path, missing_ok=missing_ok, version=version, verify=verify, mmap=mmap, allow_pickle=allow_pickle
-    )
+    @functools.cache
+    def scratch() -> Workspace:
+        place = fields.get("temp_file_path")
+        directory = configuration.scratch_directory(os.fspath(place)) if place else None
+        return Workspace(
+            WorkspaceConfiguration(),
+            policy_location="MMAP",
+            policy_spill="REALLOCATE",
+            temp_file_path=directory,
+            device_id="cpu:0",
+        )
+
+    def on_disk(nbytes: int, is_zeroed: bool) -> Any:
+        return (scratch().zeros if is_zeroed else scratch().empty)(nbytes, "u1")
+
+    if isinstance(only, str):
+        raise TypeError(f"only must be a list of names, as in only=[{only!r}]")
+    path, names = absolute_path(path), None if only is None else set(only)
+    request = Request(missing_ok, version, verify, mmap, names, types, allow_pickle, on_disk)
+    checkpoint, sighting = read_checkpoint(path, request)
 
     def make() -> Workspace:
-        return restore(Workspace.__new__(Workspace), checkpoint, path, id, fields)
+        loaded = restore(Workspace.__new__(Workspace), checkpoint, id, fields)
+        loaded._note_load(path, sighting)
+        return loaded
 
     return make() if id is None else _replace(check_id(id), make)

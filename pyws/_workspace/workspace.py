@@ -209,19 +209,17 @@ class Workspace(Scoped, Saved):
     def __setstate__(self, state: dict[str, Any]) -> None:
         from pyws._store.checkpoint import Checkpoint
 
-        restore(self, Checkpoint.from_plain_data(state), None, None, {})
+        restore(self, Checkpoint.from_plain_data(state), None, {})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return copyreg.__newobj__, (type(self),), self.__getstate__()  # type: ignore[attr-defined]
 
 
-def restore(
-    blank: Workspace, checkpoint: "Checkpoint", path: str | None, id: str | None, fields: dict[str, Any]
-) -> Workspace:
+def restore(blank: Workspace, checkpoint: "Checkpoint", id: str | None, fields: dict[str, Any]) -> Workspace:
     """Initialise a workspace, and give it a checkpoint's contents and capacity."""
     config, settings = checkpoint.config(), checkpoint.settings
     Workspace.__init__(blank, config, id=settings.get("id") if id is None else id, **fields)
-    blank._take_contents(checkpoint, path)
+    blank._take_contents(checkpoint)
     if config is not None and sizing.still_applies(settings["capacity"], config, blank.config):
         pool = pool_behind(blank)
         learning.set_capacity(pool, settings["capacity"], settled=settings["settled"] or pool.settled, warm=True)

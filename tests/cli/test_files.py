@@ -10,6 +10,7 @@ import termios
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import pyws
 from tests.cli.commands import PYWS, run
@@ -59,11 +60,25 @@ def test_compact_shrinks_the_file_and_keeps_everything(path):
     assert "b" in reader
 
 
-def test_a_terminal_gets_a_progress_bar(path):
+def test_ls_shows_tags(path):
+    ws = pyws.Workspace()
+    ws.save(path, tag="best")
+    ws.save(path)
+    assert [line.split()[3:] for line in run(*PYWS, "ls", path).stdout.splitlines()[-2:]] == [["best", "{}"], ["{}"]]
+    assert [each["tags"] for each in json.loads(run(*PYWS, "ls", "--json", path).stdout)["history"]] == [["best"], []]
+
+
+@pytest.mark.parametrize("size", [(24, 80), (0, 0)], ids=["a window", "a terminal of no size"])
+@pytest.mark.parametrize("command", ["verify", "compact"])
+def test_a_terminal_gets_a_progress_bar(path, command, size):
     write(path, a=np.ones(5))
     screen, terminal = os.openpty()
-    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
-    subprocess.run([*PYWS, "verify", path], stderr=terminal, check=True)
-    assert b"verifying:   0%" in os.read(screen, 4096)
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", *size, 0, 0))
+    subprocess.run([*PYWS, command, path], stderr=terminal, check=True)
+    os.write(terminal, b"end")
+    shown = b""
+    while not shown.endswith(b"end"):
+        shown += os.read(screen, 4096)
     os.close(screen)
     os.close(terminal)
+    assert f"{command}ing:   0%".encode() in shown

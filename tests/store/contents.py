@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 
 import pyws
@@ -31,8 +33,15 @@ def create(store):
 def everything_at(path):
     """Each kept version, checked."""
     pyws.open(path).verify()
-    versions = [pyws.load(path, version=each.number) for each in pyws.history(path)]
-    return [({k: a.tobytes() for k, a in ws.arrays.items()}, dict(ws.attrs), repr(ws.state)) for ws in versions]
+    versions = [(pyws.load(path, version=each.number), each.tags) for each in pyws.history(path)]
+    return [
+        (
+            {k: a.tobytes() for k, a in ws.arrays.items()},
+            dict(ws.attrs),
+            re.sub(" at 0x\\w+", "", repr((ws.state, tags))),
+        )
+        for ws, tags in versions
+    ]
 
 
 def transferred(counter="wchar"):

@@ -1,8 +1,11 @@
 """Mounts without working locks, containers, and handing stores to other processes."""
 
+import contextlib
 import errno
 import os
 import pickle
+import shutil
+import subprocess
 import threading
 
 import numpy as np
@@ -13,7 +16,7 @@ from pyws._cli import files
 from pyws._system import mounts
 from pyws._system.current import system
 from tests.store.contents import contents_at, everything_at, ramp, write
-from tests.support import linux_layer_only, run_python
+from tests.support import linux_layer_only, on_thread, run_python, system_call
 
 
 def test_without_locks_saves_replace_the_file_and_arrays_never_change(path, no_locks):
@@ -50,15 +53,60 @@ def test_without_locks_two_writers_each_leave_a_whole_file_and_the_rest_is_refus
         ("nfs server:/x rw,vers=3,nolock,local_lock=all", "local_lock=all"),
         ("lustre 10.0.0.1@tcp:/x rw,localflock", "localflock"),
         ("fuse.sshfs host: rw", "fuse.sshfs"),
+        ("fuse /disk rw", "fuse"),
+        ("fuse.brand_new store rw", "fuse.brand_new"),
+        ("virtiofs share rw", "virtiofs"),
+        ("9p share rw", "9p"),
+        ("lustre 10.0.0.1@tcp:/x rw,flock", None),
+        ("xfs /dev/b rw", None),
         ("nfs4 server:/x rw,local_lock=none", None),
     ],
 )
-def test_a_mount_whose_locks_stay_on_one_host_is_recognised(tmp_path, monkeypatch, mount, cause):
+def test_locks_are_trusted_only_on_a_mount_where_they_are_known_to_work(tmp_path, monkeypatch, mount, cause):
     (table := tmp_path / "mountinfo").write_text(
         f"1 0 8:1 / / rw - ext4 /dev/a rw\n2 1 0:77 / /x rw shared:1 - {mount}\n"
     )
     monkeypatch.setattr(system, "MOUNT_TABLE", table)
     assert mounts.why_locks_are_local.__wrapped__(os.makedev(0, 77)) == cause
+
+
+def test_without_locks_a_save_notices_a_commit_that_came_while_it_wrote(path, no_locks, monkeypatch):
+    ours, theirs = pyws.load(path, missing_ok=True), pyws.load(path, missing_ok=True)
+    theirs.attrs["by"] = "them"
+
+    def overtake(fd):
+        monkeypatch.setattr(*system_call("fdatasync"), lambda fd: None)
+        on_thread(theirs.save)
+
+    monkeypatch.setattr(*system_call("fdatasync"), overtake)
+    with pytest.raises(pyws.StoreConflictError):
+        ours.save()
+    assert (pyws.load(path).attrs["by"], list(path.parent.iterdir())) == ("them", [path])
+
+
+@pytest.fixture
+def two_hosts(tmp_path):
+    """Two FUSE mounts of one folder, each with its own locks."""
+    with contextlib.ExitStack() as stack:
+        for name in "disk", "a", "b":
+            (tmp_path / name).mkdir()
+        for host in "a", "b":
+            mount = ["bindfs", "--no-allow-other", "-o", "attr_timeout=0,entry_timeout=0", "disk", host]
+            if not shutil.which("bindfs") or subprocess.run(mount, cwd=tmp_path).returncode:
+                pytest.skip("needs bindfs, and the right to mount")
+            stack.callback(subprocess.run, ["fusermount", "-u", "-z", host], cwd=tmp_path)
+        mounts.why_locks_are_local.cache_clear()  # a device's number is reused
+        stack.callback(mounts.why_locks_are_local.cache_clear)
+        yield tmp_path / "a/run.pyws", tmp_path / "b/run.pyws"
+
+
+def test_two_hosts_on_fuse_lose_no_commit(two_hosts):
+    first, second = (pyws.load(path, missing_ok=True) for path in two_hosts)
+    first.save()
+    with pytest.raises(pyws.StoreConflictError):
+        second.save()
+    with pytest.raises(OSError, match=r"cannot change it in place.*fuse"):
+        pyws.open(two_hosts[1], "a")
 
 
 def test_compact_works_where_the_owner_is_unknown(path, monkeypatch):

@@ -126,7 +126,7 @@ def test_values_that_convert_exactly_are_stored(path, values):
 
 
 def test_a_pandas_column_is_exact_or_refused(path):
-    series = pytest.importorskip("pandas").Series
+    series = pytest.importorskip("pandas").array
     for dtype in ("Int64", "category"):
         with pytest.raises(TypeError, match="exactly"):
             write(path, a=series([2**53 + 1, None], dtype="Int64").astype(dtype))
@@ -181,11 +181,32 @@ def test_attrs_hold_json_values_and_notice_changes_within_them(path):
         store.attrs.update(n=np.int32(3), big=2**100, loss=float("inf"), deep=nested(64), history=[], pair=(1, "x"))
         store.commit()
         store.attrs["history"].append(np.float32(0.5))
-        for bad in (object(), {1: 2}, np.ones(2), b"x", nested(65)):
+        for bad in (object(), {1: 2}, np.ones(10_000), b"x", nested(65)):
             with pytest.raises((TypeError, ValueError), match="'bad'"):
                 store.attrs["bad"] = bad
     expected = {"n": 3, "big": 2**100, "loss": float("inf"), "deep": nested(64), "history": [0.5], "pair": [1, "x"]}
     assert contents_at(path) == ({}, expected)
+
+
+def test_attrs_take_numpys_strings_and_small_arrays_as_hdf5_gives_them(path):
+    given = {
+        "text": (np.str_("é"), "é"),
+        "bytes": (np.bytes_("é".encode()), "é"),
+        "latin": (np.bytes_(b"\xb0C"), "\udcb0C"),
+        "texts": (np.array([b"a", b"bc"]), ["a", "bc"]),
+        "of any length": (np.array(["a", b"bc"], object), ["a", "bc"]),
+        "matrix": (np.eye(2, dtype=">f4"), [[1.0, 0.0], [0.0, 1.0]]),
+        "no axes": (np.array(2**64 - 1, "u8"), 2**64 - 1),
+        "record": (np.array([(1, b"m")], "i1,S1")[0], [1, "m"]),
+        "empty": (np.ones(0), []),
+    }
+    ws, expected = pyws.Workspace(), {name: after for name, (_, after) in given.items()}
+    ws.attrs.update({name: before for name, (before, _) in given.items()})
+    ws.save(path)
+    assert repr(dict(ws.attrs)) == repr(dict(pyws.load(path).attrs)) == repr(expected)
+    for inexact in np.ones(1, "c8"), np.ones(1, "M8[ns]"), np.ma.ones(1):
+        with pytest.raises(TypeError, match="'bad'"):
+            ws.attrs["bad"] = inexact
 
 
 def test_modes(path):
@@ -254,19 +275,78 @@ def test_bytes_are_taken_at_the_assignment(path):
     assert not pyws.open(path)["a"].any()
 
 
-def test_a_created_array_is_zero_fills_in_place_and_is_cut_off_at_the_commit(path):
+@pytest.mark.parametrize("length", [1000, 40_000])
+def test_each_commit_saves_the_writes_to_a_created_array_until_it_is_closed(path, length):
+    readers = []
+    with pyws.open(path, "w") as store:
+        made = store.create("made", (4, length))
+        for row in range(4):
+            made[row] = 1
+            store.commit()
+            readers.append(pyws.open(path))
+        made[0] = 2
+        view = made[1]
+    with pytest.raises(ValueError, match="read-only"):
+        made[0] = 3
+    view[:] = 3
+    assert [reader["made"].sum() / length for reader in readers] == [1, 2, 3, 4]
+    assert pyws.open(path).read("made")[:, 0].tolist() == [2, 1, 1, 1]
+
+
+def test_a_commit_writes_only_the_changed_blocks_of_a_created_array_and_the_last_none(path):
+    with pyws.open(path, "w") as store:
+        made = store.create("made", (16, MIB), "u1")
+        made[:] = 1
+        store.commit()
+        made[3, 0], before = 2, transferred()
+        store.commit()
+        made[:] = 3
+    assert transferred() - before < MIB / 4
+    assert contents_at(path)[0]["made"][2] == bytes([3]) * 16 * MIB
+
+
+def test_a_rollback_forgets_the_writes_to_a_created_array_and_ends_them(path):
+    with pyws.open(path, "w") as store:
+        made = store.create("made", 3)
+        made[0] = 1
+        store.commit()
+        made[1] = 1
+        store.rollback()
+        assert not made.flags.writeable
+    assert pyws.open(path)["made"].tolist() == [1, 0, 0]
+
+
+def test_setdefault_returns_what_is_stored(path):
+    with pyws.open(path, "w") as store:
+        for loss in (1, 2, 3):
+            store.attrs.setdefault("losses", []).append(loss)
+        stored = store.setdefault("a", [1, 2])
+        assert (stored.tolist(), stored.flags.writeable) == ([1, 2], False)
+    (ws := pyws.Workspace()).arrays.setdefault("counts", [0, 0])[0] += 5
+    assert (pyws.open(path).attrs["losses"], ws.arrays["counts"].tolist()) == ([1, 2, 3], [5, 0])
+
+
+@pytest.mark.parametrize(("module", "kind"), [("pandas", "Series"), ("pandas", "DataFrame"), ("xarray", "DataArray")])
+def test_what_has_labels_is_refused_with_advice(path, module, kind):
+    labelled = getattr(pytest.importorskip(module), kind)([1.0, 2.0])
+    with pyws.open(path, "w") as store:
+        store["log"] = np.ones(2)
+        for put in (store.__setitem__, store.append, pyws.Workspace().arrays.__setitem__):
+            for value in (labelled, [labelled]):
+                with pytest.raises(TypeError, match=r"would lose its.*state"):
+                    put("log", value)
+
+
+def test_a_created_array_is_zero_and_fills_in_place(path):
     for _ in range(3):
         write(path, made=np.full(10_000, 7))
     with pyws.open(path, "a") as store:
         made = store.create("made", (100, 100), int)
-        row = made[0]
         assert not made.any()
         made[:] = 1
+        assert store["made"].sum() == 10_000
         assert store.create("subarray", 2, ("f4", (3,))).shape == (2, 3)
         assert store.create("empty", (0, 3)).shape == (0, 3)
-        store.commit()
-        row[:] = 2
-        assert (made.sum(), store["made"].sum()) == (10_100, 10_000)
         with pytest.raises(ValueError, match="negative"):
             store.create("bad", -1)
     assert contents_at(path)[0]["made"][2] == np.ones(10_000, int).tobytes()

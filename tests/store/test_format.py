@@ -5,6 +5,9 @@ import os
 import pickle
 import shutil
 import struct
+from collections import deque
+from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +17,8 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 import pyws
 from pyws._cli import files
-from tests.store.contents import contents_at, damage, write
+from tests.store.contents import contents_at, damage, everything_at, write
+from tests.store.test_classes import TYPES, example_settings
 from tests.support import MIB, ROOT, native_memory, run_python
 
 FIXTURE = ROOT / "tests/fixtures/workspace-v1.pyws"
@@ -71,6 +75,42 @@ def test_the_version_2_fixtures_open_whole(path):
         assert (ws.state["shared"][-1], ws.state[1], ws.state["rng"].integers(1000)) == (1, (b"x", 2**70, 1j), 850)
 
 
+def test_the_version_3_fixtures_open_whole(path):
+    shutil.copy(ROOT / "tests/fixtures/workspace-v3.pyws", path)
+    assert [(each.number, each.attrs) for each in pyws.history(path)] == [(1, {"step": 0}), (2, {"step": 1})]
+    assert not pyws.load(path, version=1).arrays["u"].any()
+    for ws in (pyws.load(path), pickle.loads((ROOT / "tests/fixtures/workspace-v3.pickle").read_bytes())):
+        ws.arrays["flat"] += 1
+        assert ws.state["W"].tolist() == [[1, 3], [2, 4]]
+        assert ws.state["pair"][0] is ws.state["pair"][1] == (b"x", 2**70, 1j)
+        assert (ws.state["rng"].integers(1000), ws.state["masked"].tolist()) == (850, [1, None])
+    assert np.flatnonzero(pyws.open(path)["u"]).tolist() == [32_999]
+
+
+def test_the_version_3_fixture_with_extras_opens_whole():
+    pandas, xarray, _ = map(pytest.importorskip, ("pandas", "xarray", "numcodecs"))
+    path = ROOT / "tests/fixtures/workspace-v3-extras.pyws"
+    assert [each.tags for each in pyws.history(path)] == [("first",), ()]
+    assert pyws.open(path, version="first")["u"].tolist() == [n % 7 for n in range(40_000)]
+    ws = pyws.load(path, types=TYPES)
+    assert (ws.arrays["u"][-2:].tolist(), repr(ws.state["settings"])) == ([0, -1], repr(example_settings()))
+    assert ws.state["plain"] == [{1}, deque([2], 3), Path("a/b"), datetime(2020, 1, 2, tzinfo=UTC)]
+    frame = ws.state["frame"]
+    assert frame.to_dict("list") == {"x": [0.5, 1.5], "name": ["a", "b"], "kind": ["c", "c"]}
+    assert (frame["kind"].dtype, frame.index.freqstr, frame.index[0]) == ("category", "D", pandas.Timestamp("2020"))
+    field = xarray.DataArray([1.0, 2.0], {"x": [10, 20]}, attrs={"units": "K"})
+    xarray.testing.assert_identical(ws.state["fields"], xarray.Dataset({"T": field}))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_save_upgrades_an_older_file_and_keeps_its_versions(path, version):
+    shutil.copy(ROOT / f"tests/fixtures/workspace-v{version}.pyws", path)
+    before, ws = everything_at(path), pyws.load(path)
+    files.compact(path, False)
+    ws.save(keep=5)
+    assert (everything_at(path)[:-1], path.read_bytes()[8]) == (before, 3)
+
+
 def test_a_large_array_of_format_1_is_checked_and_takes_changes(path):
     data = (array := np.arange(300_000)).tobytes()
     checksum = xxh3_64_intdigest(data[2 * MIB :], xxh3_64_intdigest(data[MIB : 2 * MIB], xxh3_64_intdigest(data[:MIB])))
@@ -111,8 +151,8 @@ def outcome(path, commits):
         return "error"
 
 
-@pytest.mark.filterwarnings("ignore:.*header slots")
-def test_a_flipped_bit_in_the_metadata_gives_an_error_or_a_whole_commit(path, commits):
+@pytest.mark.filterwarnings("ignore:.*one of .* two")
+def test_a_flipped_bit_in_the_header_or_the_catalogue_loses_nothing(path, commits):
     data = path.read_bytes()
     _, offset, length = catalogue_of(data)
     outcomes = set()
@@ -122,10 +162,10 @@ def test_a_flipped_bit_in_the_metadata_gives_an_error_or_a_whole_commit(path, co
                 os.pwrite(file.fileno(), bytes([data[byte] ^ 1 << bit]), byte)
                 outcomes.add((byte >= offset, outcome(path, commits)))
             os.pwrite(file.fileno(), data[byte : byte + 1], byte)
-    assert outcomes == {(True, "error")} | {(False, len(commits) - 1)}
+    assert outcomes == {(True, len(commits) - 1), (False, len(commits) - 1)}
 
 
-@pytest.mark.filterwarnings("ignore:.*header slots")
+@pytest.mark.filterwarnings("ignore:.*one of .* two")
 def test_a_truncated_file_gives_an_error_or_a_whole_commit(path, commits):
     data = path.read_bytes()
     outcomes = []
@@ -172,9 +212,9 @@ def test_a_pipe_or_a_directory_is_refused_without_hanging(path):
 
 
 def test_a_newer_version_asks_for_an_upgrade_and_is_not_overwritten_by_save(path):
-    forge(path, b"{}", version=3)
+    forge(path, b"{}", version=4)
     for use in (pyws.open, pyws.Workspace().save):
-        with pytest.raises(pyws.StoreCorruptError, match=r"version 3.*upgrade"):
+        with pytest.raises(pyws.StoreCorruptError, match=r"version 4.*upgrade"):
             use(path)
 
 
@@ -226,10 +266,10 @@ def places(node):
 
 @settings(max_examples=1000)
 @given(
-    place=st.integers(0, 200),
+    place=st.integers(0, 400),
     value=json_values,
     delete=st.sampled_from([False] * 4 + [True]),
-    version=st.integers(1, 2),
+    version=st.integers(1, 3),
 )
 def test_a_fuzzed_catalogue_gives_a_named_error_or_arrays_within_the_file(
     tmp_path, without_syncs, place, value, delete, version
@@ -245,7 +285,9 @@ def test_a_fuzzed_catalogue_gives_a_named_error_or_arrays_within_the_file(
     try:
         pyws.open(path).get("grid")
         arrays = pyws.load(path).arrays.values()
-        assert sum(len(array.tobytes()) for array in arrays if array.nbytes) < 3 * path.stat().st_size
+        assert sum(len(array.tobytes()) for array in arrays if array.nbytes) < 3 * max(
+            path.stat().st_size, 300_000 * (version == 3)
+        )
         assert not any(array.dtype.hasobject for array in arrays)
         with pyws.open(path, "a") as store:
             store.verify()

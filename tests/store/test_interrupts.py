@@ -19,7 +19,8 @@ from tests.support import MIB, ROOT, run_python, system_call
 pytestmark = [pytest.mark.usefixtures("without_syncs"), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 # These only compute, so an exception inside one is the same as one at its call.
-PURE = ("extents", "entry", "catalogue", "blocks", "chunks", "dtypes", "format", "values", "rows", "state")
+PURE = ("extents", "entry", "catalogue", "blocks", "chunks", "dtypes", "format", "values", "rows")
+PURE += ("format1", "layout", "spans", "ties", "keeping", "compression", "encoding", "decoding", "effort", "codecs")
 SYSTEM_CALLS = (
     "open pread pwrite fstat stat ftruncate posix_fallocate fdatasync fsync replace unlink fchown fchmod listdir"
 )
@@ -91,6 +92,7 @@ CHANGES = {
     "append to created": lambda store: store.append("made", ramp(5)),
     "write": lambda store: store.write("big", slice(3, 9), 1),
     "delete": lambda store: store.__delitem__("keep"),
+    "put zeros": lambda store: store.__setitem__("big", np.where(ramp(70_000) < 40_000, 0, 1)),
     "commit": pyws.Store.commit,
     "commit and tidy": lambda store: (store.pop("big", None) is None, store.commit()),
     "rollback": pyws.Store.rollback,
@@ -111,7 +113,11 @@ def test_a_handle_stays_whole_or_refuses_whatever_stops_a_change(path, name, tro
         store = pyws.open(path, "a")
         store["keep"] = ramp(500, 1)
         create(store)
+        owners[:] = [store.create("live", 600, "i4")]  # each commit takes a copy of it
+        owners[0][:] = 1
         return store
+
+    owners = []
 
     with prepared() as store:
         staged = contents(store)
@@ -130,6 +136,10 @@ def test_a_handle_stays_whole_or_refuses_whatever_stops_a_change(path, name, tro
                     store.commit()
                 for extra in range(3):
                     del store[f"extra{extra}"]
+                if "live" in store:
+                    owners[0][:] = 2
+                    assert (store["live"] == 2).all()
+                    owners[0][:] = 1
             store.close()
         except pyws.StoreUnusableError:
             assert trouble is failing or name == "close"
@@ -144,7 +154,7 @@ def test_a_handle_stays_whole_or_refuses_whatever_stops_a_change(path, name, tro
 def saved(step):
     ws = pyws.Workspace(id="saved")
     ws.arrays["u"] = np.where(ramp(70_000) == 5, step, ramp(70_000))
-    ws.attrs["step"], ws.state["x"] = step, (step, ramp(2, step))
+    ws.attrs["step"], ws.state["x"] = step, (step, ramp(2, step), ws.arrays["u"][3:9])
     return ws
 
 
@@ -161,6 +171,14 @@ def write_anew(path):
 COMMANDS = {
     "first save": (lambda path: None, lambda path: saved(2).save(path)),
     "save": (lambda path: saved(1).save(path, keep=2), lambda path: saved(2).save(path)),
+    "save after going back": (
+        lambda path: [saved(n).save(path, keep=3) for n in range(3)],
+        lambda path: pyws.load(path, version=1).save(),
+    ),
+    "compressed save that moves a tag": (
+        lambda path: [pytest.importorskip("numcodecs"), saved(1).save(path, compress=True, tag="best")],
+        lambda path: saved(2).save(path, tag="best"),
+    ),
     "save without waiting": (lambda path: saved(1).save(path), lambda path: saved(2).save(path, wait=False).result()),
     "upgrade": (
         lambda path: path.write_bytes((ROOT / "tests/fixtures/workspace-v1.pyws").read_bytes()),
@@ -204,12 +222,12 @@ def test_a_file_stays_whole_whatever_stops_a_command(path, name, trouble):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("exits", [False, True])
+@pytest.mark.parametrize(("exits", "handler_waits"), [(False, True), (True, True), (False, False)])
 @pytest.mark.parametrize(("start", "wait"), [("save", True), ("save", False), ("save over damage", True)])
-def test_a_save_from_a_handler_wins_at_every_line_of_another(path, start, wait, exits):
+def test_a_save_from_a_handler_wins_at_every_line_of_another(path, start, wait, exits, handler_waits):
     def handler():
         ws.attrs["step"] = 3
-        ws.save(path)
+        ws.save(path, wait=handler_waits)
         if exits:
             raise SystemExit
 
@@ -231,7 +249,7 @@ def test_a_sigterm_handler_saves_during_the_first_save(path, then):
     code = f"""
         import signal
         ws = pyws.Workspace()
-        ws.arrays["u"] = np.zeros(MIB)
+        ws.arrays["u"] = np.full(MIB, 2.0)
         def handler(*_):
             os.pwrite = write
             ws.arrays["u"][:], ws.attrs["by"] = 1, "handler"
@@ -245,7 +263,7 @@ def test_a_sigterm_handler_saves_during_the_first_save(path, then):
     """
     run_python(code, path, status=7)
     ws = pyws.load(path, verify=True)
-    assert (ws.attrs["by"], ws.arrays["u"].all()) == ("handler", True)
+    assert (ws.attrs["by"], (ws.arrays["u"] == 1).all()) == ("handler", True)
 
 
 @pytest.mark.parametrize("call", ["pwrite", "fdatasync", "pread"])
@@ -260,6 +278,24 @@ def test_a_handlers_own_error_comes_through_as_it_is(path, monkeypatch, call):
     with pytest.raises(TimeoutError) as caught:
         saved(2).save(path)
     assert (caught.value, str(timeout)) == (timeout, "out of time")
+
+
+@pytest.mark.parametrize("wait", [True, False])
+def test_a_save_that_a_handlers_background_save_takes_over_returns_only_once_that_is_committed(path, monkeypatch, wait):
+    ws, futures = saved(1), []
+    ws.save(path)
+
+    def interrupt(*arguments):
+        monkeypatch.undo()
+        futures.append(ws.save(wait=False))
+        assert futures[0].done()
+        return os.pwrite(*arguments)
+
+    ws.attrs["step"] = ws.arrays["u"][0] = 2
+    monkeypatch.setattr(os, "pwrite", interrupt)
+    ws.save(wait=wait)
+    assert (futures[0].result(), pyws.history(path)[-1].attrs) == (None, {"step": 2})
+    assert ws.save(wait=False).result() is None
 
 
 def test_a_handler_cannot_use_a_store_that_it_interrupted(path, monkeypatch):
@@ -306,9 +342,13 @@ def test_a_commit_to_a_file_that_lost_its_path_is_an_error(path, change):
 def test_damaged_bytes_never_get_a_fresh_checksum(path, length):
     write(path, good=ramp(5), bad=np.full(length, 0x1122334455667788))
     damage(path, b"\x88\x77\x66")
-    ws, other = pyws.load(path), path.with_name("other")
+    ws, other = pyws.load(path, mmap=True, verify=False), path.with_name("other")
     ws.arrays["bad"][-1] = 0
-    for store_again in (ws.save, lambda: ws.save(other), lambda: write(other, b=pyws.open(path)["bad"][:9])):
+    for store_again in (
+        ws.save,
+        lambda: ws.save(other),
+        lambda: write(other, b=pyws.open(path, verify=False)["bad"][:9]),
+    ):
         with pytest.raises(pyws.StoreCorruptError, match="'bad'"):
             store_again()
     ws.arrays["bad"] = np.full(length, 0x1122334455667788)

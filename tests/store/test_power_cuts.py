@@ -18,7 +18,7 @@ from tests.support import ROOT, system_call
 
 NOTHING = None
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*header slots")
+pytestmark = pytest.mark.filterwarnings("ignore:.*one of .* two")
 
 
 def apply(image, offset, data):
@@ -173,6 +173,8 @@ TRANSACTIONS = [
     lambda store: store.append("big", ramp(9)),
     lambda store: store.__delitem__("big"),  # leaves a hole, into which `last` is moved
     create,
+    lambda store: store.update(sparse=np.where(ramp(70_000) < 66_000, 0, 1).astype("i4")),
+    lambda store: store.attrs.update(long="x" * 5000),  # the catalogue's second copy no longer fits in the header
     lambda store: store.clear(),
 ]
 
@@ -211,7 +213,7 @@ def test_the_simulator_fails_without_any_one_kind_of_sync(simulate, lost_sync):
 
 def save_step(ws, path, step, **options):
     ws.arrays.setdefault("u", ramp(70_000))[step * 20_000 % 70_000] = -step
-    ws.attrs["step"], ws.state["nested"] = step, {1: [ramp(3, step)]}
+    ws.attrs["step"], ws.state["nested"] = step, {1: [ramp(3, step), ws.arrays["u"][:4]]}
     return ws.save(path, **options)
 
 
@@ -224,6 +226,25 @@ def test_saves_with_history_an_upgrade_and_a_compaction_survive_a_power_cut(path
             assert future is None or future.result() is None
     with disk.step():
         files.compact(str(path), False)
+
+
+def test_compressed_and_tagged_saves_survive_a_power_cut(path, simulate):
+    pytest.importorskip("numcodecs")
+    disk, ws = simulate(), pyws.Workspace()
+    for step, options in enumerate([{"tag": "best"}, {"compress": True}, {}, {"tag": "best"}, {"compress": False}]):
+        with disk.step():
+            save_step(ws, path, step, **options)
+
+
+def test_an_array_that_is_filled_across_commits_survives_a_power_cut(path, simulate):
+    disk = simulate()
+    with pyws.open(path, "a") as store:
+        made = store.create("made", (4, 20_000), "i4")
+        for row in range(4):
+            with disk.step():
+                made[row], store.attrs["step"] = row + 1, row
+                store.commit() if row < 3 else store.close()
+    assert pyws.open(path)["made"][:, 0].tolist() == [1, 2, 3, 4]
 
 
 def test_a_save_on_a_mount_without_locks_survives_a_power_cut(path, simulate, no_locks):

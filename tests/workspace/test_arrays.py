@@ -65,7 +65,7 @@ def test_a_workspace_shows_a_table_in_which_its_id_stays_text():
 def test_detach_copies_an_array_out_of_a_file(path):
     with pyws.open(path, "x") as store:
         store["a"] = [1, 2]
-    for mapped in (pyws.open(path)["a"], pyws.load(path).arrays["a"]):
+    for mapped in (pyws.open(path)["a"], pyws.load(path, mmap=True).arrays["a"]):
         copy = pyws.detach(a=mapped)
         assert (copy.flags.owndata, copy.flags.writeable, copy.tolist()) == (True, True, [1, 2])
         assert pyws.detach(mapped.flat).flags.owndata
