@@ -6,23 +6,18 @@ import numpy as np
 
 import pyws
 
-STEPS, SAVE_EVERY = 2000, 100
-
-ws = pyws.load(sys.argv[1] if len(sys.argv) > 1 else "heat.pyws", missing_ok=True, verify=True)
+ws = pyws.load(sys.argv[1] if len(sys.argv) > 1 else "heat.pyws", missing_ok=True)
 rng = ws.state.setdefault("rng", np.random.default_rng(0))
-u = ws.arrays.get("u", np.zeros(200_000))
-done = ws.attrs.get("step", 0)
-print(f"starting at step {done}", flush=True)
+ws.arrays.setdefault("u", np.zeros(200_000))
+print(f"starting at step {ws.attrs.get('step', 0)}", flush=True)
 
-for step in range(done + 1, STEPS + 1):
-    with ws:
-        u = u + 0.2 * (np.roll(u, 1) + np.roll(u, -1) - 2 * u)
-        u[rng.integers(len(u))] += rng.normal()
-    if step % SAVE_EVERY == 0:
-        ws.arrays["u"] = u
-        ws.attrs.update(step=step, hottest=u.max())
-        ws.save(keep=3)
-        print(f"saved step {step}", flush=True)
+for step in ws.steps(2000, save_every=100, keep=3, progress=False):
+    u = ws.arrays["u"]
+    u = u + 0.2 * (np.roll(u, 1) + np.roll(u, -1) - 2 * u)
+    u[rng.integers(len(u))] += rng.normal()
+    ws.arrays["u"], ws.attrs["hottest"] = u, u.max()
+    if step % 200 == 199:
+        print(f"finished step {step + 1}", flush=True)
 
 for version in pyws.history(ws.path):
     print(f"version {version.number} is step {version.attrs['step']}, with {version.attrs['hottest']:.3f} at most")

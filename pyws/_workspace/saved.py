@@ -198,6 +198,55 @@ class Saved:
         store.failures.raise_unread(path, lineage, outcome)
         return outcome
 
+    def steps(
+        self,
+        total: int,
+        path: StrPath | None = None,
+        *,
+        save_every: "int | str | datetime.timedelta" = "5min",
+        progress: bool | None = None,
+        wait: bool = False,
+        **options: Unpack[SaveOptions],
+    ) -> Iterable[int]:
+        """The steps that a run has left, each in a scope of this workspace, with saves between them.
+
+        It goes on from ``attrs["step"]``, the number of finished steps. It saves in the background, and durably after
+        the last step. On SIGTERM or Ctrl-C it finishes the step, saves, and lets the signal take its course; a second
+        Ctrl-C stops at once. A step that an exception or ``break`` leaves is not saved. A `save` of your own, in a
+        step or after a ``break``, counts that step as finished.
+
+        Parameters
+        ----------
+        total : int
+            The number of steps of the whole run.
+        path : str or path-like, optional
+            By default `self.path`, as it is now.
+        save_every : int, str or timedelta
+            A number of steps, or a time such as ``"30s"``, ``"5min"`` or ``"2h"``.
+        progress : bool, optional
+            Whether to show a bar. By default, on a terminal or in a notebook.
+        wait, **options
+            Those of `save`. The last save always waits.
+
+        Raises
+        ------
+        TypeError, OSError
+            Before the first step, if the state cannot be stored, or the path cannot be saved to.
+
+        Examples
+        --------
+        >>> ws = pyws.load("run.pyws", missing_ok=True)
+        >>> ws.state.setdefault("u", np.ones(1000))
+        >>> for step in ws.steps(100_000, save_every="5min", keep=3):
+        ...     ws.state["u"] = advance(ws.state["u"])
+        """
+        from pyws._workspace.steps import Steps
+
+        path = self._resolve(path, "steps")
+        steps = Steps(cast(Any, self), path, total, save_every, progress, _store().saving.Options(wait=wait, **options))
+        self._note_path(path)
+        return steps
+
     def _checkpoint(self) -> "Checkpoint":
         settings, (arrays, attrs, state, _) = self._settings(), self._contents
         checkpoint: Checkpoint = _store().checkpoint.Checkpoint(arrays.copy(), attrs.copy(), settings, state)
