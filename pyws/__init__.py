@@ -111,6 +111,16 @@ _NAMES = {
 }
 _MODULE_OF = {name: module for module, names in _NAMES.items() for name in names.split()}
 
+# What pickles of version 0.1 name in modules that are gone. Today each is in `pyws`, without a leading underscore.
+_IN_OLD_PICKLES = {
+    "_affinity": "get_affinity_manager",
+    "_arrays": "current detach is_attached scope_out workspace_of",
+    "_distributed_array": "_NoSuchEntryError",
+    "_instrumentation": "LogEntry get_instrumentation",
+    "_manager": "get_workspace_manager load scoped workspace",
+    "_trace": "trace",
+}
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
@@ -121,10 +131,13 @@ if not TYPE_CHECKING:
         globals()[name] = getattr(_importlib.import_module(f"pyws.{_MODULE_OF[name]}"), name)
         return globals()[name]
 
-    # Pickles from version 0.1 name these modules.
-    for _name in ("_affinity", "_arrays", "_distributed_array", "_instrumentation", "_manager", "_trace"):
-        _sys.modules[f"pyws.{_name}"] = _moved = type(_sys)(f"pyws.{_name}")
-        _moved.__getattr__ = lambda name: __getattr__(name.removeprefix("_"))
+    class _GoneModule(type(_sys)):
+        def __getattr__(self, name: str) -> object:
+            if name not in _IN_OLD_PICKLES[self.__name__.removeprefix("pyws.")].split():
+                raise AttributeError(f"module {self.__name__!r} is gone, and no pickle names {name!r} in it")
+            return __getattr__(name.removeprefix("_"))
+
+    _sys.modules.update({f"pyws.{name}": _GoneModule(f"pyws.{name}") for name in _IN_OLD_PICKLES})
 
 
 def __dir__() -> list[str]:

@@ -73,6 +73,12 @@ def test_pickles_from_version_0_1_load_and_new_ones_name_only_pyws(name):
     assert b"pyws._" not in pickle.dumps(old)
 
 
+def test_a_module_of_version_0_1_has_only_what_pickles_name():
+    assert pickle.loads(b"cpyws._arrays\ndetach\n.") is pyws.detach
+    with pytest.raises(AttributeError, match="Workspace"):
+        pickle.loads(b"cpyws._arrays\nWorkspace\n.")
+
+
 def test_import_is_light():
     run_python("""
         with pyws.workspace():
