@@ -1,16 +1,13 @@
 """Saving a run's state again and again, beside the libraries that do so. Every peer is synced to disk too."""
 
-import argparse
 import json
-import os
 import re
-import shutil
-import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness import MIB, in_fresh_process, in_rounds, machine, print_table, serve_child, status_bytes
-from store import GIB, hdf5, raw, safetensors, sync, timed
+from disk import GIB, contest, figures_of, parse_options, row_of, sync
+from harness import MIB, in_fresh_process, print_table, serve_child
+from store import hdf5, npy, raw, safetensors
 
 CHANGED_PLACES = 4
 
@@ -65,7 +62,7 @@ def state_of(count, nbytes):
 
 
 def changes(arrays):
-    """A hundredth of the state, in a few places."""
+    """A hundredth of the state, as four ranges. The same share in scattered elements would touch every block."""
     length = GIB // 8 // 100 // CHANGED_PLACES
     return [(name, slice(12_345, 12_345 + length)) for name in list(arrays)[:: len(arrays) // CHANGED_PLACES]]
 
@@ -75,34 +72,25 @@ def change(arrays):
         arrays[name][rows] += 1
 
 
-def bytes_written():
-    return int(re.search(r"wchar: (\d+)", Path("/proc/self/io").read_text())[1])
-
-
-def figures_of(save, *arguments):
-    before, written = status_bytes("VmRSS"), bytes_written()
-    Path("/proc/self/clear_refs").write_text("5")  # the peak starts anew
-    seconds = timed(save, *arguments)
-    return {"seconds": seconds, "written": bytes_written() - written, "memory": status_bytes("VmHWM") - before}
-
-
 def first_save(name, path):
     return figures_of(SAVERS[name](), path, state_of(16, GIB // 16))
 
 
 def small_arrays(name, path):
-    return figures_of(SAVERS[name](), path, state_of(10_000, 1024))
+    return figures_of(SAVERS[name](), path, state_of(10_000, 1024), needs=16 * MIB)
 
 
 def second_save(name, path):
     """A peer writes a new file, as it must to keep the old state through a crash."""
+    if name in OTHER_WAYS:
+        return OTHER_WAYS[name](path)
     save, arrays = SAVERS[name](), state_of(16, GIB // 16)
     save(path, arrays)
     change(arrays)
     return figures_of(save, path if name == "pyws" else path.with_name("second"), arrays)
 
 
-def in_place_with_h5py(_, path):
+def in_place_with_h5py(path):
     import h5py
 
     def update():
@@ -116,13 +104,41 @@ def in_place_with_h5py(_, path):
     return figures_of(update)
 
 
-def after_load(_, path):
+def after_load(path):
     import pyws
 
-    in_fresh_process(__file__, "first_save", "pyws", path)
+    in_fresh_process(__file__, FIRST_SAVE, "pyws", path)
     ws = pyws.load(path)
     change(ws.arrays)
     return figures_of(ws.save)
+
+
+OTHER_WAYS = {
+    "pyws, after a load in a new process": after_load,
+    "h5py in place, which is not atomic": in_place_with_h5py,
+}
+
+
+def load_and_sum(name, path):
+    """From the page cache. Only pyws checks what it reads."""
+    from safetensors.numpy import load_file
+
+    import pyws
+
+    def read():
+        if name == "np.load":
+            arrays = [np.load(file) for file in path.iterdir()]
+        elif name == "safetensors":
+            arrays = load_file(path).values()
+        else:
+            arrays = pyws.load(path, mmap="mmap" in name).arrays.values()
+        assert sum(array.sum() for array in arrays) > 0
+
+    save = {"np.load": npy()[0], "safetensors": safetensors()[0]}.get(name) or workspace()
+    save(path, state_of(16, GIB // 16))
+    del save
+    sync(path)
+    return figures_of(read)
 
 
 def pause(name, path):
@@ -158,14 +174,14 @@ def large_attribute(name, path):
         ws.save(path)
         pyws.load(path)
 
-    return figures_of(with_json if name == "json" else with_pyws)
+    return figures_of(with_json if name == "json" else with_pyws, needs=16 * MIB)
 
 
+FIRST_SAVE = "the first save of 1 GiB"
 CASES = {
-    "the first save of 1 GiB": (first_save, list(SAVERS)),
-    "the next, with 1% changed": (second_save, list(SAVERS)),
-    "the same after a load, in a new process": (after_load, ["pyws"]),
-    "the same in place: told what changed, and not atomic": (in_place_with_h5py, ["h5py"]),
+    FIRST_SAVE: (first_save, list(SAVERS)),
+    "the next, with 1% changed": (second_save, [*SAVERS, *OTHER_WAYS]),
+    "loading it, and one pass": (load_and_sum, ["np.load", "safetensors", "pyws", "pyws, one thread", "pyws, mmap"]),
     "the pause of wait=False, with 1% changed": (pause, ["hash", "pyws"]),
     "10,000 arrays of 1 KiB": (small_arrays, list(SAVERS)),
     "an attribute of 500,000 integers, saved and loaded": (large_attribute, ["json", "pyws"]),
@@ -173,33 +189,13 @@ CASES = {
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--directory", default=".", help="on the disk to measure")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--without", nargs="+", default=[], help="peers to leave out")
-    options = parser.parse_args()
-    print(machine())
-
-    def once(measure, name):
-        place = Path(tempfile.mkdtemp(dir=options.directory))
-        try:
-            return in_fresh_process(__file__, measure.__name__, name, place / "saved")
-        finally:
-            shutil.rmtree(place)
-            os.sync()
-
-    def run(case):
-        measure, names = CASES[case]
-        return {name: once(measure, name) for name in names if name not in options.without}
-
-    rows = [
-        [case, name, f"{each['seconds'] * 1e3:.0f}", f"{each['written'] / MIB:.1f}", f"{each['memory'] / MIB:.0f}"]
-        for case, results in in_rounds(CASES, options.rounds, run).items()
-        for name, each in results.items()
-    ]
-    print_table("Durable saves", ["", "", "ms", "MiB written", "extra MiB of memory"], rows)
+    options = parse_options(__doc__)
+    for case in filter(re.compile(options.cases).search, CASES):
+        results = contest(__file__, case, CASES[case][1], options)
+        rows = [[name, *row_of(each), f"{each['written'] / MIB:.1f}"] for name, each in results.items()]
+        print_table(case, ["", "ms", "range", "speed", "extra MiB of memory", "MiB written"], rows)
 
 
 if __name__ == "__main__":
-    serve_child(lambda measure, name, path: globals()[measure](name, Path(path)))
+    serve_child(lambda case, name, path: CASES[case][0](name, Path(path)))
     main()

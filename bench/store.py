@@ -1,26 +1,13 @@
 """Durable saves and reads, beside the formats that a user would pick instead. Every peer is synced to disk too."""
 
-import argparse
-import os
-import shutil
+import re
 import statistics
-import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-from harness import MIB, in_fresh_process, in_rounds, machine, print_table, serve_child, status_bytes
-
-GIB = 1 << 30
-
-
-def sync(path):
-    """A file or a tree, and the directory that names it."""
-    for each in (*(path.rglob("*") if path.is_dir() else ()), path, path.parent):
-        fd = os.open(each, os.O_RDONLY)
-        os.fsync(fd)
-        os.close(fd)
-
+from disk import GIB, contest, figures_of, parse_options, sync, timed
+from harness import MIB, print_table, serve_child
 
 # Each format imports its library, outside the timing, and returns its save, and its quickest way to one element.
 
@@ -34,7 +21,7 @@ def raw():
     return save, None
 
 
-def pyws_store():
+def pyws_store(checks=True):
     import pyws
 
     open_store = pyws.open
@@ -44,8 +31,8 @@ def pyws_store():
             store.update(arrays)
 
     def read(path, name):
-        with open_store(path) as store:
-            return store[name][0]
+        with open_store(path, verify=checks) as store:
+            return store.read(name, 0) if checks else store[name][0]
 
     return save, read
 
@@ -96,15 +83,16 @@ def hdf5():
     return save, read
 
 
-def zarr_group():
+def zarr_group(chunk_bytes):
     import zarr
 
     def save(path, arrays):
         group = zarr.open_group(path, mode="w")
         for name, array in arrays.items():
-            group.create_array(name, data=array, chunks=array.shape, compressors=None)
+            chunks = (min(len(array), chunk_bytes // array.itemsize),)
+            group.create_array(name, data=array, chunks=chunks, compressors=None)
 
-    return save, lambda path, name: zarr.open_group(path, mode="r")[name][0]
+    return save, lambda path, name: zarr.open_array(path / name, mode="r")[0]
 
 
 def lmdb_file():
@@ -125,11 +113,12 @@ def lmdb_file():
 FORMATS = {
     "raw write": raw,
     "pyws": pyws_store,
+    "pyws, unchecked": lambda: pyws_store(checks=False),
     "np.save": npy,
     "np.savez": npz,
     "safetensors": safetensors,
     "h5py": hdf5,
-    "zarr": zarr_group,
+    **{f"zarr {size} MiB": lambda size=size: zarr_group(size * MIB) for size in (1, 8, 64)},
     "LMDB": lmdb_file,
 }
 CASES = {  # arrays, bytes in each, stride
@@ -146,18 +135,10 @@ def make_arrays(case):
     return {f"a{index}": row[::stride] for index, row in enumerate(data)}
 
 
-def timed(function, *arguments):
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
-
-
 def save_and_read(case, name, path):
     (save, read), arrays = FORMATS[name](), make_arrays(case)
-    before = status_bytes("VmRSS")
-    # pyws syncs by itself.
-    figures = {"save": timed(save, path, arrays) + (timed(sync, path) if name != "pyws" else 0)}
-    figures["memory"] = status_bytes("VmHWM") - before
+    is_synced, nbytes = name.startswith("pyws"), sum(array.nbytes for array in arrays.values())
+    figures = figures_of(lambda: (save(path, arrays), is_synced or sync(path)), needs=nbytes)
     if read:
         assert read(path, "a0") == arrays["a0"][0]
         reads, end = [], time.perf_counter() + 0.3
@@ -173,8 +154,6 @@ def small_changes(path):
     import pyws
 
     arrays, change = make_arrays("1 GiB in 16 arrays"), np.ones(MIB // 8)
-    rewrite = timed(raw()[0], path, arrays) + timed(sync, path)
-    path.unlink()
     pyws_store()[0](path, arrays)
 
     def commit_change():
@@ -199,45 +178,36 @@ def small_changes(path):
     with pyws.open(path, "w") as store:
         store.commit()
         tenths = [timed(append_tenth, store) for _ in range(10)]
-    return {"rewrite": rewrite, "commit": commit, "h5py": in_place, "first": tenths[0], "last": tenths[-1]}
+    return {"seconds": commit, "h5py": in_place, "first": tenths[0], "last": tenths[-1]}
 
 
-def measure(case, name, directory):
-    place = Path(tempfile.mkdtemp(dir=directory))
-    try:
-        return save_and_read(case, name, place / "saved") if case in CASES else small_changes(place / "saved")
-    finally:
-        shutil.rmtree(place)
-        os.sync()
+def show(title, results, cell):
+    names = [name for name in next(iter(results.values())) if cell(next(iter(results.values()))[name])]
+    print_table(title, ["", *names], [[case, *(cell(row[name]) for name in names)] for case, row in results.items()])
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--directory", default=".", help="on the disk to measure")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
-    options = parser.parse_args()
-    print(machine())
-
-    def run(case, names=options.formats):
-        return {name: in_fresh_process(__file__, case, name, options.directory) for name in names}
-
-    results = in_rounds(CASES, options.rounds, run)
-    for title, show in {
-        "Durable save: ms / extra MiB of memory": lambda f: f"{f['save'] * 1e3:.0f} / {f['memory'] / MIB:.0f}",
-        "Open and read one element: ms": lambda f: f"{f['read'] * 1e3:.3g}" if "read" in f else "",
-    }.items():
-        print_table(title, ["", *options.formats], [[case, *map(show, row.values())] for case, row in results.items()])
-    small = in_rounds(["changes"], options.rounds, lambda case: run(case, ["pyws"]))["changes"]["pyws"]
-    print(
-        f"\nOpening a 1 GiB store and committing 1 MiB takes {small['commit'] * 1e3:.1f} ms, "
-        f"{small['rewrite'] / small['commit']:.0f}× faster than a raw rewrite.\n"
-        f"h5py's update in place, which is not atomic, takes {small['h5py'] * 1e3:.1f} ms.\n"
-        f"Of 10,000 appends with a commit every 10, the first tenth takes {small['first'] * 1e3:.0f} ms "
-        f"and the last {small['last'] / small['first']:.2f}× that."
-    )
+    options = parse_options(__doc__)
+    is_wanted = re.compile(options.cases).search
+    if results := {case: contest(__file__, case, FORMATS, options) for case in filter(is_wanted, CASES)}:
+        show(
+            "Durable save: ms / extra MiB of memory",
+            results,
+            lambda f: f"{f['seconds'] * 1e3:.0f} / {f['memory'] / MIB:.0f}",
+        )
+        show("Open and read one element: ms", results, lambda f: f"{f['read'] * 1e3:.3g}" if "read" in f else "")
+    if is_wanted("small changes"):
+        small = contest(__file__, "small changes", ["pyws"], options)["pyws"]
+        print(
+            f"\nOpening a 1 GiB store and committing 1 MiB takes {small['seconds'] * 1e3:.1f} ms.\n"
+            f"h5py's update in place, which is not atomic, takes {small['h5py'] * 1e3:.1f} ms.\n"
+            f"Of 10,000 appends with a commit every 10, the first tenth takes {small['first'] * 1e3:.0f} ms "
+            f"and the last {small['last'] / small['first']:.2f}× that."
+        )
 
 
 if __name__ == "__main__":
-    serve_child(measure)
+    serve_child(
+        lambda case, name, path: save_and_read(case, name, Path(path)) if case in CASES else small_changes(Path(path))
+    )
     main()
