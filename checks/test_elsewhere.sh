@@ -40,6 +40,6 @@ case $mode in
         # ThreadSanitizer needs a fixed layout of the address space, and cannot follow threads that a fork starts.
         export TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1
         setarch --addr-no-randomize env LD_PRELOAD="$(cc -print-file-name=libtsan.so)" "${pytest[@]}" \
-            --capture=sys tests/fusion/test_{behaviour,programs}.py -k "not fork and not pickles and not ctrl_c" ;;
+            --capture=sys tests/fusion/test_{floating_point,programs,schedules,threads}.py -k "not fork" ;;
     *) "${pytest[@]}" ;;
 esac

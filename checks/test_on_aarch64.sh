@@ -26,7 +26,7 @@ install() {
     pip_install setuptools Cython numpy
     "${CONDA:-micromamba}" create --yes --quiet --prefix "$target" --platform linux-aarch64 --channel conda-forge \
         "python=$version"
-    add_to_target numpy xxhash tqdm llvmlite pytest hypothesis
+    add_to_target numpy xxhash tqdm threadpoolctl llvmlite pytest hypothesis
     "$python" -m compileall -qq -x 'site-packages|/tests?/' "$target/lib/python$version"
     echo "$copy" > "$packages/pyws.pth"
     touch "$place/installed"
@@ -54,13 +54,13 @@ END
 
 check_kernels() {
     local code
-    code=$(aarch64-linux-gnu-objdump --disassemble pyws/_fusion/kernels.so)
+    code=$(aarch64-linux-gnu-objdump --disassemble pyws/_fusion/backends/kernels.so)
     if grep -E '\sf(n?madd|n?msub|mla|mls)\s' <<< "$code"; then
         echo "the kernels contain a fused multiply-add" >&2
         return 1
     fi
-    for kernel in add_mul_d mul_and_mul_add_f sqrt_d f8_to_i4 i4_to_f4 where_uint64_t pairwise_double; do
-        if ! grep -qE 'v[0-9]+\.(2d|4s|16b)' < <(sed -n "/<${kernel}_baseline>:/,/^$/p" <<< "$code"); then
+    for kernel in f8_to_i4 i4_to_f4 where_8 pairwise_f8 sum_in_order_f4; do
+        if ! grep -qE 'v[0-9]+\.(2d|4s|16b)' < <(sed -n "/<$kernel>:/,/^$/p" <<< "$code"); then
             echo "the kernel $kernel does not use NEON" >&2
             return 1
         fi
