@@ -1,9 +1,10 @@
 """All use of llvmlite. Numba may share it, so nothing here changes LLVM's global options or uses its global context."""
 
-import importlib
 from typing import Any
 
 from llvmlite import binding
+
+from pyws._fusion.numpy_core import multiarray
 
 
 class Engine:
@@ -30,7 +31,7 @@ def _host() -> tuple[str, str]:
         features = dict(binding.get_host_cpu_features())
     except RuntimeError:  # LLVM cannot tell on some systems
         features = {}
-    numpys_features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    numpys_features = multiarray.__cpu_features__
     has_avx2 = numpys_features.get("AVX2") and numpys_features.get("X86_V3", True)
     has_avx512 = has_avx2 and numpys_features.get("AVX512_SKX") and numpys_features.get("X86_V4", True)
     for name in features:

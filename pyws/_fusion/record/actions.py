@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import importlib
 import sys
 from typing import Any
 
@@ -11,16 +10,16 @@ import numpy as np
 from pyws._fusion.backends.kernels import KERNELS, inner_loop, run_inner_loop
 from pyws._fusion.backends.loop import Operation, casting, copying, copying_where, selecting
 from pyws._fusion.lower.passes import Reduction
+from pyws._fusion.numpy_core import multiarray
 from pyws._fusion.record.probes import Dependence, dependence, same_bits
 from pyws._fusion.record.tape import Action
 
 DType = np.dtype[Any]
-_multiarray_umath: Any = importlib.import_module("numpy._core._multiarray_umath")
 
 PROMOTES_BY_VALUE = np.lib.NumpyVersion(np.__version__) < "2.0.0"
 TAKES_ELLIPSIS = np.lib.NumpyVersion(np.__version__) >= "2.3.0"  # as `out`
-NUMPYS_UFUNCS = frozenset(each for each in vars(_multiarray_umath).values() if isinstance(each, np.ufunc))
-CLIP = _multiarray_umath.clip
+NUMPYS_UFUNCS = frozenset(each for each in vars(multiarray).values() if isinstance(each, np.ufunc))
+CLIP = multiarray.clip
 _EXACT_FOR_COMPLEX = {"add", "subtract", "negative", "positive", "conjugate", "equal", "not_equal", "isnan"}
 _EXACT = _EXACT_FOR_COMPLEX.union(
     "multiply divide square sqrt absolute reciprocal less less_equal greater greater_equal logical_and logical_or "

@@ -5,7 +5,6 @@ everything pending runs before it.
 """
 
 import builtins
-import importlib
 import math
 import operator
 from collections.abc import Callable, Iterable
@@ -14,10 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyws._fusion.numpy_core import methods, multiarray
 from pyws._fusion.record import recipes
-
-_methods: Any = importlib.import_module("numpy._core._methods")
-_multiarray: Any = importlib.import_module("numpy._core._multiarray_umath")
 
 
 class Way(IntEnum):
@@ -59,7 +56,7 @@ _RECORDED: list[tuple[Any, Callable[..., Any]]] = [
     (np.roll, recipes.roll),
     (np.pad, recipes.pad),
     (np.nan_to_num, recipes.nan_to_num),
-    (_multiarray.count_nonzero, recipes.count_nonzero),
+    (multiarray.count_nonzero, recipes.count_nonzero),
     (abs, lambda tape, array, /: recipes.call_ufunc(tape, np.absolute, array) if recipes.has_axes(array) else None),
     (_ARRAY.astype, recipes.astype),
     (_ARRAY.copy, recipes.copy),
@@ -84,7 +81,7 @@ _PURE = [
     *(each for each in vars(math).values() if callable(each)),
     *(np.dtype(code).type for code in "?bBhHiIlLqQfdFD"),
     *_named(operator, "index"),
-    _multiarray.normalize_axis_index,
+    multiarray.normalize_axis_index,
 ]
 
 ENTRIES = [
@@ -92,7 +89,7 @@ ENTRIES = [
     *(Entry(function, Way.RECORDED, recipe) for function, recipe in _RECORDED),
     Entry(np.copyto, Way.WRITING, recipes.copyto),
     Entry(_ARRAY.fill, Way.WRITING, recipes.fill),
-    *(Entry(getattr(_ARRAY, name), Way.FORWARDED, getattr(_methods, own)) for name, own in _FORWARDED.items()),
+    *(Entry(getattr(_ARRAY, name), Way.FORWARDED, getattr(methods, own)) for name, own in _FORWARDED.items()),
     *(Entry(function, Way.ON_SHAPES) for function in (len, type, id, callable, isinstance, issubclass, np.result_type)),
     *(Entry(function, Way.ON_CONTAINERS) for function in (tuple, list, zip, enumerate, reversed, iter, next, super)),
     *(Entry(function, Way.ON_CONTAINERS) for function in _named({}, "get items keys values copy")),

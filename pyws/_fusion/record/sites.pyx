@@ -10,7 +10,8 @@ import sys
 import warnings
 
 import numpy as np
-from numpy._core import _multiarray_umath
+
+from pyws._fusion.numpy_core import multiarray
 
 ERRORS = {
     "divide": (FE_DIVBYZERO, "divide by zero"),
@@ -20,7 +21,7 @@ ERRORS = {
 }
 
 # np.geterr takes longer than recording an operation, so its answer is kept until what it reads changes.
-cdef object error_variable = getattr(_multiarray_umath, "_extobj_contextvar", None)
+cdef object error_variable = getattr(multiarray, "_extobj_contextvar", None)
 cdef object read_errors = getattr(np, "geterrobj", np.geterr)
 cdef object context_filters = getattr(warnings, "_get_filters", None)
 cdef tuple known_errors = (None, 0), known_filters = (None, None)
