@@ -35,7 +35,7 @@ def _count_references(thing, other):
 
 # The counts depend on the versions of Python and Cython.
 temporary_references, local_references = eval(
-    "count([], 0), (lambda local: count(local, 0))([])", {"count": _count_references}
+    "count([], 0), (lambda local: count((local,)[0], 0))([])", {"count": _count_references}
 )
 
 

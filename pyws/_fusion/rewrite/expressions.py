@@ -7,6 +7,7 @@ object that answers any operator with the result. Syntax that is not listed here
 
 import ast
 import copy
+import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -103,6 +104,10 @@ class Expressions:
     def is_private(self, node: ast.expr) -> bool:
         return isinstance(node, ast.Name) and node.id in self.setting.private
 
+    def counted(self, node: ast.expr) -> ast.expr:
+        """For a hook that counts references. From Python 3.14, loading a local adds one only in some places."""
+        return pick(node, [self(node)], 0) if self.is_private(node) and sys.version_info >= (3, 14) else self(node)
+
     def _name(self, node: ast.Name) -> ast.expr:
         if node not in self._last_reads:
             return node
@@ -137,8 +142,9 @@ class Expressions:
         return changed(node, value=value if self.is_private(node.target) else hook(node, "fenced", value))
 
     def _attribute(self, node: ast.Attribute) -> ast.expr:
-        name = "own_attribute" if node.attr == "append" and self.is_private(node.value) else "attribute"
-        return changed(node, value=hook(node, name, self(node.value), self.mangled(node.attr)))
+        if node.attr == "append" and self.is_private(node.value):
+            return changed(node, value=hook(node, "own_attribute", self.counted(node.value), node.attr))
+        return changed(node, value=hook(node, "attribute", self(node.value), self.mangled(node.attr)))
 
     def _subscript(self, node: ast.Subscript) -> ast.expr:
         return changed(node, value=hook(node, "item", self(node.value), self(node.slice)), slice=hook(node, "take"))

@@ -84,9 +84,8 @@ class Statements:
         if isinstance(node, ast.Attribute):
             return changed(node, value=hook(node, "fenced", expression(node.value)))
         if isinstance(node, ast.Subscript):
-            owner = hook(
-                node, "target", expression(node.value), expression(node.slice), expression.is_private(node.value)
-            )
+            is_local = expression.is_private(node.value)
+            owner = hook(node, "target", expression.counted(node.value), expression(node.slice), is_local)
             return changed(node, value=owner, slice=hook(node, "take"))
         return node
 
