@@ -75,6 +75,10 @@ def put(value):
     current().stash.append(value)
 
 
+def packed(*items):
+    return items
+
+
 def fence():
     hooked().flush("this syntax may run other code")
 

@@ -188,6 +188,9 @@ class Expressions:
             for each in node.keywords
         ]
         arguments = [self(node.func), *map(self, node.args)]
+        if len(node.args) == 1 and isinstance(node.args[0], ast.Starred):
+            # A star that stands alone is unpacked in a way of its own, which from Python 3.14 asks for no length.
+            arguments[1] = changed(node.args[0], value=hook(place, "packed", arguments[1]))
         if any(isinstance(each, ast.Starred) for each in node.args) or not all(each.arg for each in keywords):
             positional, named = ast.Starred(hook(place, "take"), ast.Load()), ast.keyword(None, hook(place, "take"))
             function = hook(place, "call_spread", *arguments, keywords=keywords)
