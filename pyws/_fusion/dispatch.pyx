@@ -34,6 +34,7 @@ cdef int RECORDED = functions.Way.RECORDED, WRITING = functions.Way.WRITING, FOR
 cdef int ON_SHAPES = functions.Way.ON_SHAPES, ON_CONTAINERS = functions.Way.ON_CONTAINERS
 cdef int ON_ATTRIBUTES = functions.Way.ON_ATTRIBUTES
 cdef object dispatcher_type = type(np.sum), nothing = recipes.NOTHING, result_type = np.result_type
+cdef object call_method = functions.CALL_METHOD
 cdef frozenset shape_attributes = functions.SHAPE_ATTRIBUTES, numpys_ufuncs = actions.NUMPYS_UFUNCS
 
 DONE, UNDONE = object(), object()
@@ -191,9 +192,21 @@ cdef object inspecting(Tape tape, int way, function, tuple arguments, dict keywo
     return function
 
 
+cdef object as_method_call(Tape tape, tuple arguments, dict keywords):
+    array, name = arguments[:2]
+    method = read_attribute(tape, array, name)
+    method = getattr(array, name) if method is UNDONE else method
+    callee = dispatch(tape, method, arguments[2:], keywords)
+    if callee is DONE or callee is method:
+        return DONE if callee is DONE else call_method
+    return lambda _array, _name, *others, **named: callee(*others, **named)
+
+
 cdef object unlisted(Tape tape, function, tuple arguments, dict keywords):
     if type(function) is MethodType and function.__func__ is private_append:
         return function
+    if function is call_method and len(arguments) >= 2 and is_array(arguments[0]) and type(arguments[1]) is str:
+        return as_method_call(tape, arguments, keywords)
     if type(function) is dispatcher_type:  # with plain arguments, nothing overrides NumPy's own function
         is_plain = type(function._implementation) is FunctionType and kind_of_all(tape, arguments, keywords) != OTHER
         copy = followed(tape, function._implementation, has_large(arguments)) if is_plain else None

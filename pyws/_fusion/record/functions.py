@@ -73,7 +73,7 @@ _FORWARDED = {name: f"_{name}" for name in ("sum", "prod", "any", "all", "mean",
 _FORWARDED |= {"max": "_amax", "min": "_amin"}
 _PURE = [
     *_named(builtins, "all any bool complex divmod float int max min pow range round set slice sorted sum"),
-    *_named(np, "arange can_cast dtype finfo iinfo isscalar linspace promote_types"),
+    *_named(np, "arange can_cast dtype finfo iinfo isscalar issubdtype linspace promote_types"),
     *_named(_ARRAY, "item tolist flatten"),
     *_named([], "count index"),
     *_named((), "count index"),
@@ -95,6 +95,8 @@ ENTRIES = [
     *(Entry(function, Way.ON_CONTAINERS) for function in _named({}, "get items keys values copy")),
     *(Entry(function, Way.ON_ATTRIBUTES) for function in (getattr, hasattr)),
 ]
+# Calls the method that its second argument names. It is compiled from NumPy 2.6, and before that followed.
+CALL_METHOD = getattr(multiarray, "_wrapfunc", object())
 UFUNC = Entry(np.ufunc, Way.RECORDED, recipes.call_ufunc)
 
 # These attributes of an array read no element. Any other that is not a method is a fence.
