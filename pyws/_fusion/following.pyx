@@ -115,7 +115,7 @@ cdef int rewrite(Tape tape, Copy copy, function) except -1:
     cdef bint was_busy = tape.is_busy
     tape.is_busy = True
     try:
-        setting = Setting(NUMBER_OF, trusts_try=copy.owner == NUMPY)
+        setting = Setting(NUMBER_OF, is_numpys=copy.owner == NUMPY)
         copy.code = copy_of(copy.original, function.__globals__, setting, linked["hooks"], copy.gate)
     except NotRewritableError as error:
         copy.obstacle = str(error)

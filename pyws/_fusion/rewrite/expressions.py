@@ -21,7 +21,7 @@ class Setting(NamedTuple):
     operators: Mapping[str, int]  # the hooks' numbers for them, by the names of their classes
     private: Names = frozenset()
     class_name: str = ""
-    trusts_try: bool = False  # no handler in this code is meant for a MemoryError
+    is_numpys: bool = False  # then no handler in this code is meant for a MemoryError
 
 
 def changed(node: Node, **fields: Any) -> Node:

@@ -137,11 +137,13 @@ class Statements:
         return changed(node, test=self._expression.condition(node.test), msg=message)
 
     def _with(self, node: ast.With) -> Block:
+        if self._setting.is_numpys and list(map(ast.unparse, node.items)) == ["_no_nep50_warning()"]:
+            return self(node.body)  # up to NumPy 2.1, in `mean` and `var`: it mutes only a migration aid that is off
         return [_fence(node), changed(node, body=_then_fence(node, self(node.body)))]
 
     def _try(self, node: ast.Try) -> Block:
         """The fences keep a MemoryError within the `try` of its line."""
-        if self._setting.trusts_try and not node.finalbody:
+        if self._setting.is_numpys and not node.finalbody:
             handlers = [changed(each, body=self(each.body)) for each in node.handlers]
             return [changed(node, body=self(node.body), handlers=handlers, orelse=self(node.orelse))]
         orelse = node.orelse and _then_fence(node, self(node.orelse))
