@@ -119,6 +119,10 @@ class Stager:
         self._intact.add(known.identity(entry))
         return entry
 
+    def put_streamed(self, entry: Entry, fill: Fill) -> Entry:
+        """Uncompressed. `fill` is asked for each byte once, and in order."""
+        return self.uncompressed()._rewrite(entry, None, [Span(0, entry.nbytes, Fate.WRITTEN)], fill)
+
     def _sharable(self, name: str, old: Entry | None, nbytes: int) -> Blocks | None:
         if old is None or old.state is not State.SUMMED or outgrows_its_runs(old.nbytes, nbytes):
             return None

@@ -29,7 +29,7 @@ from pyws._store.file import File
 from pyws._store.format import BLOCK
 from pyws._store.keeping import Keeping
 from pyws._store.reader import Access, Reader, check_origin
-from pyws._store.staging import SMALLEST_ENCODED, Stager
+from pyws._store.staging import SMALLEST_ENCODED, Fill, Stager
 from pyws._store.stored import StoredArray
 from pyws._store.ties import Untied, without_unused_bases
 
@@ -178,6 +178,10 @@ class Transaction:
 
     def put(self, arrays: Iterable[tuple[str, NDArray[Any]]]) -> None:
         self._put(arrays, self.arrays)
+
+    def put_streamed(self, name: str, entry: Entry, fill: Fill) -> None:
+        """For an array that is not empty, and is nowhere in memory as a whole."""
+        self._stage(self.arrays, {name: self.space()[0].put_streamed(entry, fill)})
 
     def _put(self, arrays: Iterable[tuple[str, NDArray[Any]]], entries: dict[str, Entry]) -> None:
         previous = self.previous.parts if entries is self.parts else self.previous.arrays
