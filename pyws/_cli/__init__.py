@@ -10,6 +10,10 @@ from pyws._errors import WorkspaceError
 from pyws._text import printable
 
 
+def _version(text: str) -> int | str:
+    return int(text) if text.removeprefix("-").isdecimal() else text
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="pyws", allow_abbrev=False, description="Memory workspaces for NumPy.")
     parser.add_argument("--version", action="version", version=f"pyws {sys.modules['pyws'].__version__}")
@@ -22,6 +26,13 @@ def _parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=purpose, description=purpose)
         command.add_argument("file")
         command.add_argument("--json", action="store_true", help="print one JSON object")
+    purpose = "convert between .pyws, .npz, .safetensors, .h5 or .hdf5, and .zarr, by the names of the files"
+    convert = commands.add_parser("convert", allow_abbrev=False, help=purpose, description=purpose)
+    convert.add_argument("file", metavar="IN")
+    convert.add_argument("target", metavar="OUT")
+    convert.add_argument("--version", type=_version, help="of a pyws file: a number, a count from the end, or a tag")
+    convert.add_argument("--overwrite", action="store_true", help="replace OUT if it exists")
+    convert.add_argument("--json", action="store_true", help="print one JSON object")
     purpose = "run an unedited program with each of its threads and worker processes in a workspace"
     run = commands.add_parser(
         "run",
@@ -50,15 +61,23 @@ def _discard_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def _act_on_file(options: argparse.Namespace) -> int:
+    if options.command == "convert":
+        from pyws._cli.convert import convert
+
+        return convert(options)
+    from pyws._cli import files
+
+    return int(getattr(files, options.command)(options.file, options.json))
+
+
 def main() -> int:
     options = _parser().parse_args()
     try:
         if options.command != "run":
-            from pyws._cli import files
-
             if sys.stdout is None:
                 raise OSError("standard output is closed")
-            status: int = getattr(files, options.command)(options.file, options.json)
+            status = _act_on_file(options)
             sys.stdout.flush()
             return status
         from pyws._cli import run

@@ -28,7 +28,7 @@ def _damage_in(snapshot: Snapshot) -> list[str]:
         return snapshot.all_damage(bar.update)
 
 
-def _show(as_json: bool, facts: dict[str, Any], text: str) -> None:
+def show(as_json: bool, facts: dict[str, Any], text: str) -> None:
     encoding = sys.stdout.encoding
     strict = json.loads(json.dumps(facts), parse_constant=str) if as_json else None
     print(json.dumps(strict) if as_json else text.encode(encoding, "backslashreplace").decode(encoding))
@@ -54,7 +54,7 @@ def ls(path: str, as_json: bool) -> int:
         "attrs": attrs,
         "history": [each._asdict() for each in versions],
     }
-    _show(as_json, facts, "\n\n".join(tables))
+    show(as_json, facts, "\n\n".join(tables))
     return 0
 
 
@@ -70,7 +70,7 @@ def verify(path: str, as_json: bool) -> int:
     verdict = f"{len(damaged)} of {count} arrays are damaged: {', '.join(map(repr, damaged))}"
     text = f"{path}: {verdict if damaged else f'ok, {count} arrays checked'}" + (f"; but {warning}" if warning else "")
     facts = {"path": path, "ok": not damaged, "checked": count, "damaged": damaged, "warning": warning}
-    _show(as_json, facts, printable(text))
+    show(as_json, facts, printable(text))
     return 1 if damaged else 0
 
 
@@ -87,5 +87,5 @@ def compact(path: str, as_json: bool) -> int:
         writer.close()
     after = os.path.getsize(path)
     text = printable(f"{path}: {format_bytes(before)} before, {format_bytes(after)} now")
-    _show(as_json, {"path": path, "ok": True, "bytes_before": before, "bytes_after": after}, text)
+    show(as_json, {"path": path, "ok": True, "bytes_before": before, "bytes_after": after}, text)
     return 0

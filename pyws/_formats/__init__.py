@@ -1,0 +1,1 @@
+"""Other libraries' formats: `pyws convert`, and the xarray engine."""
