@@ -6,7 +6,7 @@ validation:
   anchors: warn
 nav:
   - index.md
-  - Manual: [scopes.md, fused.md, checkpoints.md, files.md, tracing.md, dask.md, devices.md, platforms.md, nd4j.md]
+  - Manual: [scopes.md, fused.md, checkpoints.md, files.md, exchange.md, tracing.md, dask.md, devices.md, platforms.md, nd4j.md]
   - api.md
   - benchmarks.md
   - Internals: [architecture.md, allocator.md, format.md, checks.md]

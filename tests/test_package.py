@@ -101,7 +101,7 @@ PAGES = [
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_of_a_page_run(page, tmp_path):
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-    for module in {"dask", "safetensors"} & set(re.findall(r"\w+", code)):
+    for module in {"dask", "xarray"} & set(re.findall(r"\w+", code)):
         pytest.importorskip(module)
     (tmp_path / "page.py").write_text(code)
     runner = ["-m", "pytest", "-q"] if "def test_" in code else []
