@@ -41,7 +41,7 @@ compile() {
         SOURCE "$python/lib/libpython3.12.dylib" -o "SOURCE.$architecture.so"
     echo "$# extensions link for $architecture macOS"
 }
-mapfile -t sources < <(find build/cython -name '*.c')
+mapfile -t sources < <(find pyws -name '*.pyx' | sed 's|.*|build/cython/&|; s|pyx$|c|')
 mapfile -t of_the_system < <(grep -lE '#include "(_system|_fusion)/' "${sources[@]}")
 compile aarch64 osx-arm64 "${sources[@]}"
 compile x86_64 osx-64 "${of_the_system[@]}"
