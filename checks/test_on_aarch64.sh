@@ -11,7 +11,7 @@ version=$("$python" -c 'import sysconfig; print(sysconfig.get_python_version())'
 place=$PWD/build/aarch64/$version
 host=$place/host target=$place/target copy=$place/project
 packages=$target/lib/python$version/site-packages
-system=/usr/aarch64-linux-gnu
+system=/usr/aarch64-linux-gnu suffix=.cpython-${version/./}-aarch64-linux-gnu.so
 
 pip_install() { "$host/bin/pip" install --quiet --disable-pip-version-check --upgrade "$@"; }
 
@@ -37,7 +37,7 @@ build() {
     mkdir "$copy"
     checks/copy_project.sh "$copy" --translated
     cd "$copy"
-    CC=aarch64-linux-gnu-gcc LDSHARED="aarch64-linux-gnu-gcc -shared" SETUPTOOLS_EXT_SUFFIX=.so \
+    CC=aarch64-linux-gnu-gcc LDSHARED="aarch64-linux-gnu-gcc -shared" SETUPTOOLS_EXT_SUFFIX=$suffix \
         CFLAGS="-O2 -fwrapv -DNDEBUG -I$target/include/python$version -I$packages/numpy/_core/include" \
         "$host/bin/python" setup.py --quiet build_ext --inplace --parallel "$(nproc)" > /dev/null
     "$python" -m compileall -q pyws
@@ -54,7 +54,7 @@ END
 
 check_kernels() {
     local code
-    code=$(aarch64-linux-gnu-objdump --disassemble pyws/_fusion/backends/kernels.so)
+    code=$(aarch64-linux-gnu-objdump --disassemble pyws/_fusion/backends/kernels"$suffix")
     if grep -E '\sf(n?madd|n?msub|mla|mls)\s' <<< "$code"; then
         echo "the kernels contain a fused multiply-add" >&2
         return 1
