@@ -38,8 +38,9 @@ case $mode in
         LD_PRELOAD="$(cc -print-file-name=libasan.so) $(cc -print-file-name=libstdc++.so)" "${pytest[@]}" ;;
     --threads)
         # ThreadSanitizer needs a fixed layout of the address space, and cannot follow threads that a fork starts.
+        # It sees nothing of generated code.
         export TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1
         setarch --addr-no-randomize env LD_PRELOAD="$(cc -print-file-name=libtsan.so)" "${pytest[@]}" \
-            --capture=sys tests/fusion/test_{floating_point,programs,schedules,threads}.py -k "not fork" ;;
+            --capture=sys tests/fusion/test_{floating_point,programs,schedules,threads}.py -k "not fork and not generated" ;;
     *) "${pytest[@]}" ;;
 esac
