@@ -1,4 +1,4 @@
-"""One block as a Blosc frame: its bytes are shuffled, and then compressed by Zstandard."""
+"""One block as a Blosc frame: its bits are shuffled, and then compressed by Zstandard."""
 
 import functools
 import struct
@@ -35,7 +35,8 @@ def is_available() -> bool:
 def compress(block: bytes | memoryview, itemsize: int) -> bytes:
     """Padded, so that any run of frames is an aligned extent."""
     blosc, width = library(), itemsize if 0 < itemsize <= LARGEST_SHUFFLED_ITEM else 1
-    frame: bytes = blosc.compress(block, b"zstd", LEVEL, blosc.SHUFFLE, BLOCK, typesize=width)
+    shuffle = blosc.BITSHUFFLE if width > 1 else blosc.NOSHUFFLE  # single bytes may be text, which it would spoil
+    frame: bytes = blosc.compress(block, b"zstd", LEVEL, shuffle, BLOCK, typesize=width)
     return frame.ljust(padded(len(frame)), b"\0")
 
 
