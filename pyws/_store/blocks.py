@@ -163,19 +163,29 @@ class Blocks:
 
     # Checked
 
-    def _check_step(self, start: int, stop: int, target: memoryview | None = None) -> None:
-        """Whole blocks. With a target, its copy is what gets checked, so a change to the file cannot slip in."""
-        is_summed = self.entry.state is State.SUMMED
+    def _check_blocks(self, start: int, stop: int, target: memoryview | None = None) -> None:
+        """With a target, its copy is what gets checked, so a change to the file cannot slip in."""
         for first, run in self.pieces(start, stop):
             if run.codec is Codec.ZEROS:
                 found = zero_digests(run.nbytes)
             elif target is None:
                 found = b"".join(digests_of(self.peek(first, first + run.nbytes)))
             else:
-                self._decode(first, run, place := target[first - start : first - start + run.nbytes])
-                found = b"".join(digests_of(place)) if is_summed else b""
-            if is_summed and found != self.table.between(first, first + run.nbytes):
+                found = self._decode_and_hash(first, run, target[first - start : first - start + run.nbytes])
+            if self.entry.state is State.SUMMED and found != self.table.between(first, first + run.nbytes):
                 raise self.damaged()
+
+    def _decode_and_hash(self, start: int, run: Run, target: memoryview) -> bytes:
+        """Each step drives the interpreter out of the CPU's cache, so the loop over them does little else."""
+        if run.codec is not Codec.RAW:
+            self._decode(start, run, target)
+            return b"".join(digests_of(target))
+        read_into, offset, digests = self.source.read_into, run.offset, []
+        for done in range(0, len(target), STEP):
+            if not read_into(offset + done, step := target[done : done + STEP]):
+                raise self.damaged()
+            digests += digests_of(step)
+        return b"".join(digests)
 
     def _check_chain(self, read: Callable[[int, int], bytes | memoryview]) -> None:
         if format1.checksum(read, self.entry.nbytes) != self.entry.digest:
@@ -190,7 +200,7 @@ class Blocks:
             advance(stop - start)
         elif self.entry.state is State.SUMMED:
             for first, last in steps(start - start % BLOCK, min(stop + -stop % BLOCK, self.entry.nbytes)):
-                self._check_step(first, last)
+                self._check_blocks(first, last)
                 advance(last - first)
 
     def is_intact(self, advance: Advance = int, start: int = 0, stop: int | None = None) -> bool:
@@ -221,8 +231,7 @@ class Blocks:
                 target[low - start : high - start] = self.read(low, high)
 
         def fill(share: tuple[int, int]) -> None:
-            for low, high in steps(*share):
-                self._check_step(low, high, target[low - start : high - start])
+            self._check_blocks(*share, target[share[0] - start : share[1] - start])
 
         in_parallel(fill, steps(first, last, SHARE))
         if self.entry.state is State.CHAINED:
