@@ -3,7 +3,6 @@
 import argparse
 import os
 import random
-import re
 import shutil
 import statistics
 import tempfile
@@ -14,6 +13,7 @@ import numpy as np
 from harness import MIB, in_fresh_process, machine, status_bytes
 
 GIB = 1 << 30
+TIMES = "seconds", "load"  # the figures that are also given as a speed
 
 
 def sync(path):
@@ -34,17 +34,13 @@ def timed(function, *arguments):
     return time.perf_counter() - start
 
 
-def _bytes_written():
-    return int(re.search(r"wchar: (\d+)", Path("/proc/self/io").read_text())[1])
-
-
 def figures_of(function, *arguments, needs=GIB):
     """A virtual machine's host takes free pages back, and the next user pays for them. So first touch enough."""
     np.ones(2 * needs, np.uint8)
-    before, written = status_bytes("VmRSS"), _bytes_written()
+    before = status_bytes("VmRSS")
     Path("/proc/self/clear_refs").write_text("5")  # the peak starts anew
     seconds = timed(function, *arguments)
-    return {"seconds": seconds, "written": _bytes_written() - written, "memory": status_bytes("VmHWM") - before}
+    return {"seconds": seconds, "memory": status_bytes("VmHWM") - before}
 
 
 def parse_options(description):
@@ -58,6 +54,10 @@ def parse_options(description):
     return options
 
 
+def threads_of(name):
+    return {"OMP_NUM_THREADS": "1" if "one thread" in name else str(os.cpu_count())}
+
+
 def contest(script, case, names, options):
     """The median figures of each contender, and its speed as the median ratio to the first within a round."""
     names = [name for name in names if name not in options.without]
@@ -67,23 +67,26 @@ def contest(script, case, names, options):
         for name in shuffled(names, len(names)):
             place = Path(tempfile.mkdtemp(dir=options.directory))
             try:
-                threads = {"OMP_NUM_THREADS": "1" if "one thread" in name else str(os.cpu_count())}
-                rounds[-1][name] = in_fresh_process(script, case, name, place / "saved", env=threads)
+                rounds[-1][name] = in_fresh_process(script, case, name, place / "saved", env=threads_of(name))
             finally:
                 shutil.rmtree(place)
                 os.sync()
-    return {
-        name: {key: statistics.median(each[name][key] for each in rounds) for key in rounds[0][name]}
-        | {
-            "speed": statistics.median(each[names[0]]["seconds"] / each[name]["seconds"] for each in rounds),
-            "range": [extreme(each[name]["seconds"] for each in rounds) for extreme in (min, max)],
-        }
-        for name in names
-    }
+    return {name: _summary([each[name] for each in rounds], [each[names[0]] for each in rounds]) for name in names}
 
 
-def row_of(figures):
+def _summary(runs, baselines):
+    summary = {}
+    for key in runs[0]:
+        values = [run[key] for run in runs]
+        summary |= {key: statistics.median(values), (key, "range"): (min(values), max(values))}
+        if key in TIMES:
+            summary[key, "speed"] = statistics.median(
+                base[key] / own for base, own in zip(baselines, values, strict=True)
+            )
+    return summary
+
+
+def row_of(figures, time="seconds", memory="memory"):
     """For the columns: ms, range, speed, and extra MiB of memory."""
-    fastest, slowest = (f"{seconds * 1e3:.0f}" for seconds in figures["range"])
-    milliseconds, memory = f"{figures['seconds'] * 1e3:.0f}", f"{figures['memory'] / MIB:.0f}"
-    return [milliseconds, f"{fastest} to {slowest}", f"{figures['speed']:.2f}×", memory]
+    median, fastest, slowest = (f"{seconds * 1e3:.0f}" for seconds in (figures[time], *figures[time, "range"]))
+    return [median, f"{fastest} to {slowest}", f"{figures[time, 'speed']:.2f}", f"{figures[memory] / MIB:.0f}"]

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from disk import GIB, contest, figures_of, parse_options, sync, timed
+from disk import GIB, contest, figures_of, parse_options, row_of, sync, timed
 from harness import MIB, print_table, serve_child
 
 # Each format imports its library, outside the timing, and returns its save, and its quickest way to one element.
@@ -21,7 +21,7 @@ def raw():
     return save, None
 
 
-def pyws_store(checks=True):
+def pyws_store():
     import pyws
 
     open_store = pyws.open
@@ -31,10 +31,17 @@ def pyws_store(checks=True):
             store.update(arrays)
 
     def read(path, name):
-        with open_store(path, verify=checks) as store:
-            return store.read(name, 0) if checks else store[name][0]
+        with open_store(path, verify=False) as store:
+            return store[name][0]
 
     return save, read
+
+
+def checked_read(path, name):
+    import pyws
+
+    with pyws.open(path) as store:
+        return store.read(name, 0)
 
 
 def npy():
@@ -110,22 +117,23 @@ def lmdb_file():
     return save, read
 
 
+ZARR_CHUNK_BYTES = MIB // 4, 8 * MIB
 FORMATS = {
     "raw write": raw,
     "pyws": pyws_store,
-    "pyws, unchecked": lambda: pyws_store(checks=False),
     "np.save": npy,
     "np.savez": npz,
     "safetensors": safetensors,
     "h5py": hdf5,
-    **{f"zarr {size} MiB": lambda size=size: zarr_group(size * MIB) for size in (1, 8, 64)},
+    **{f"Zarr {size}": lambda size=size: zarr_group(size) for size in ZARR_CHUNK_BYTES},
     "LMDB": lmdb_file,
 }
+LARGE = "128 MiB in 16 arrays"
 CASES = {  # arrays, bytes in each, stride
-    "1 GiB in 16 arrays": (16, GIB // 16, 1),
-    "1 GiB in 10,000 arrays": (10_000, GIB // 10_000, 1),
+    LARGE: (16, 8 * MIB, 1),
+    "64 MiB in 1,024 arrays": (1024, MIB // 16, 1),
     "1 MiB in 16 arrays": (16, MIB // 16, 1),
-    "512 MiB, one strided array": (1, GIB // 2, 2),
+    "64 MiB, one strided array": (1, 64 * MIB, 2),
 }
 
 
@@ -141,11 +149,15 @@ def save_and_read(case, name, path):
     figures = figures_of(lambda: (save(path, arrays), is_synced or sync(path)), needs=nbytes)
     if read:
         assert read(path, "a0") == arrays["a0"][0]
-        reads, end = [], time.perf_counter() + 0.3
-        while time.perf_counter() < end:
-            reads.append(timed(read, path, "a0"))
-        figures["read"] = statistics.median(reads)
-    return figures
+        figures["read"] = read_time(read, path)
+    return figures | ({"checked read": read_time(checked_read, path)} if name == "pyws" else {})
+
+
+def read_time(read, path):
+    reads, end = [], time.perf_counter() + 0.1
+    while time.perf_counter() < end:
+        reads.append(timed(read, path, "a0"))
+    return statistics.median(reads)
 
 
 def small_changes(path):
@@ -153,7 +165,7 @@ def small_changes(path):
 
     import pyws
 
-    arrays, change = make_arrays("1 GiB in 16 arrays"), np.ones(MIB // 8)
+    arrays, change = make_arrays(LARGE), np.ones(MIB // 8)
     pyws_store()[0](path, arrays)
 
     def commit_change():
@@ -181,25 +193,38 @@ def small_changes(path):
     return {"seconds": commit, "h5py": in_place, "first": tenths[0], "last": tenths[-1]}
 
 
-def show(title, results, cell):
-    names = [name for name in next(iter(results.values())) if cell(next(iter(results.values()))[name])]
-    print_table(title, ["", *names], [[case, *(cell(row[name]) for name in names)] for case, row in results.items()])
+def contenders(case):
+    """Chunks that are larger than an array are all the same."""
+    alike = [size for size in ZARR_CHUNK_BYTES if size >= CASES[case][1]][1:]
+    return [name for name in FORMATS if name not in [f"Zarr {size}" for size in alike]]
+
+
+def show(title, results, key, cell):
+    """Zarr is shown with the chunks that are best for each figure."""
+    columns = []
+    for figures in results.values():
+        column = {}
+        for name in (name for name in figures if key in figures[name]):
+            short = "Zarr" if name.startswith("Zarr") else name
+            column[short] = min(column.get(short, figures[name]), figures[name], key=lambda each: each[key])
+        columns.append(column)
+    print_table(title, ["", *results], [[name, *(cell(column[name]) for column in columns)] for name in columns[0]])
 
 
 def main():
     options = parse_options(__doc__)
     is_wanted = re.compile(options.cases).search
-    if results := {case: contest(__file__, case, FORMATS, options) for case in filter(is_wanted, CASES)}:
+    if results := {case: contest(__file__, case, contenders(case), options) for case in filter(is_wanted, CASES)}:
+        title = "A durable save: ms / speed over the raw write / extra MiB of memory"
+        show(title, results, "seconds", lambda each: "{0} / {2} / {3}".format(*row_of(each)))
+        show("Open and read one element: ms", results, "read", lambda each: f"{each['read'] * 1e3:.3g}")
         show(
-            "Durable save: ms / extra MiB of memory",
-            results,
-            lambda f: f"{f['seconds'] * 1e3:.0f} / {f['memory'] / MIB:.0f}",
+            "The same, checked by store.read", results, "checked read", lambda each: f"{each['checked read'] * 1e3:.3g}"
         )
-        show("Open and read one element: ms", results, lambda f: f"{f['read'] * 1e3:.3g}" if "read" in f else "")
     if is_wanted("small changes"):
         small = contest(__file__, "small changes", ["pyws"], options)["pyws"]
         print(
-            f"\nOpening a 1 GiB store and committing 1 MiB takes {small['seconds'] * 1e3:.1f} ms.\n"
+            f"\nOpening a store of 128 MiB and committing 1 MiB takes {small['seconds'] * 1e3:.1f} ms.\n"
             f"h5py's update in place, which is not atomic, takes {small['h5py'] * 1e3:.1f} ms.\n"
             f"Of 10,000 appends with a commit every 10, the first tenth takes {small['first'] * 1e3:.0f} ms "
             f"and the last {small['last'] / small['first']:.2f}× that."
