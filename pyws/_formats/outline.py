@@ -99,6 +99,9 @@ class Outline(Decoder):
     def exists_in(saved: Saved) -> bool:
         return TREE in saved.contents.parts
 
+    def stored_bytes(self) -> int:
+        return self._saved.contents.stored_bytes()
+
     def _build(self, node: list[Any]) -> Any:
         match node:
             case ["array" | "long bytes" | "named" as kind, str(name)]:

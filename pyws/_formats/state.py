@@ -16,6 +16,7 @@ from pyws._store.values import LONGEST_NAME
 
 ROOT = "state"
 LARGEST_INLINED = 64 << 10  # bytes of an array within an attribute
+LONGEST_BARE_RANGE = 1 << 24
 
 _AS_TEXT = {"date", "time", "datetime", "Timestamp", "Period"}
 _AS_ONE_ATTRIBUTE = set("Generator RandomState Random SeedSequence MT19937 PCG64 PCG64DXSM Philox SFC64".split())
@@ -170,9 +171,7 @@ class Flattener:
         elif kind in ("Series", "DataFrame"):
             self._add_table(path, fields)
         elif kind == "RangeIndex":
-            whole = range(fields["start"], fields["stop"], fields["step"])
-            read = functools.partial(_part_of_range, whole)
-            self._add_array(path, Array((len(whole),), np.dtype(np.int64), read), dims)
+            self._add_range(path, range(fields["start"], fields["stop"], fields["step"]), dims)
             self._add_details(path, {"name": fields["name"]})
         elif kind in ("StringArray", "ArrowStringArray"):
             self.add(path, fields["values"], dims)
@@ -183,6 +182,14 @@ class Flattener:
             for name, item in fields.items():
                 if item is not None:
                     self.add(f"{path}/{name}", item, None if name == "categories" else dims)
+
+    def _add_range(self, path: str, whole: range, dims: list[str] | None) -> None:
+        """It takes no room in the file, and xarray reads an index whole. A frame has a byte for each row."""
+        if len(whole) > LONGEST_BARE_RANGE and len(whole) > self._outline.stored_bytes():
+            self._contents.leave_out(path, f"it is {whole}, which is out of proportion to the file")
+        else:
+            read = functools.partial(_part_of_range, whole)
+            self._add_array(path, Array((len(whole),), np.dtype(np.int64), read), dims)
 
     def _add_details(self, path: str, details: dict[str, Any]) -> None:
         self._add_attrs(path, {name: item for name, item in details.items() if item is not None})

@@ -66,6 +66,12 @@ def test_a_frame_opens_as_a_dataset(path):
     assert found.to_dataframe().to_dict() == frame.to_dict()
 
 
+def test_an_index_with_no_rows_behind_it_is_not_filled_in(path):
+    save(path, state={"u": CUBE, "log": pd.DataFrame(index=pd.RangeIndex(1 << 25))})
+    with pytest.warns(RuntimeWarning, match="'state/log/index': it is range"):
+        assert list(xr.open_dataset(path).variables) == ["state/u"]
+
+
 def test_a_version_opens_by_number_or_tag_and_outlives_later_saves(path):
     ws = pyws.Workspace()
     for step in range(1, 7):
