@@ -278,6 +278,17 @@ def test_loaded_pandas_objects_are_independent_and_writable(path):
     assert (back["frame"][0].tolist(), back["column"].tolist()) == ([1, 0, 0], [0, 2, 0])
 
 
+def test_times_in_a_zone_of_pytz_need_no_pickle(path):
+    pytz, ws = pytest.importorskip("pytz"), pyws.Workspace()
+    for zone in pytz.timezone("Europe/Oslo"), pytz.FixedOffset(90), pytz.utc:
+        days = pd.date_range("2020-03-28", periods=3, tz=zone)
+        ws.state["times"] = pd.Series(days, days), days[2]
+        ws.save(path)
+        series, stamp = pyws.load(path).state["times"]
+        found = [each.isoformat() for each in (*series, *series.index, stamp)]
+        assert found == [each.isoformat() for each in (*days, *days, days[2])]
+
+
 def test_a_data_array_stays_tied_to_its_array(path):
     back = round_trip(path, {"u": (u := np.zeros(3)), "labelled": xr.DataArray(u, dims="x")})
     back["u"] += 1

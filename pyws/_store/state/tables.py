@@ -4,6 +4,7 @@ import datetime
 import functools
 import importlib
 import importlib.util
+import zoneinfo
 from collections.abc import Callable
 from typing import Any
 
@@ -132,8 +133,16 @@ def _zone(value: Any) -> Any:
     return typed(value, datetime.tzinfo)  # type: ignore[type-abstract]
 
 
+def _standard_zone(zone: Any) -> Any:
+    """Before version 3, pandas takes a zone's name for one of pytz's."""
+    if type(zone).__module__.partition(".")[0] != "pytz":
+        return zone
+    return zoneinfo.ZoneInfo(zone.zone) if zone.zone else datetime.timezone(zone.utcoffset(None))
+
+
 def _time_fields(value: Any) -> Fields:
-    return {"values": value.asi8.view(f"{value.dtype.kind}8[{value.unit}]"), "zone": getattr(value, "tz", None)}
+    zone = _standard_zone(getattr(value, "tz", None))
+    return {"values": value.asi8.view(f"{value.dtype.kind}8[{value.unit}]"), "zone": zone}
 
 
 def _times(values: Any, zone: Any) -> Any:
@@ -217,7 +226,7 @@ CODECS = {
         lambda value: {"left": value.left, "right": value.right, "closed": value.closed},
         lambda left, right, closed: _pandas().arrays.IntervalArray.from_arrays(_index(left), _index(right), closed),
     ),
-    "Timestamp": _codec(lambda value: {"value": value.asm8, "zone": value.tzinfo}, _timestamp),
+    "Timestamp": _codec(lambda value: {"value": value.asm8, "zone": _standard_zone(value.tzinfo)}, _timestamp),
     "Timedelta": _codec(
         lambda value: {"value": value.asm8}, lambda value: _pandas().Timedelta(typed(value, np.timedelta64))
     ),
