@@ -203,7 +203,7 @@ def test_a_parse_in_the_middle_of_ours_does_no_harm(x):
     intrusions = []
 
     def intrude(phase, _):
-        if sys._getframe(1).f_code is ast.parse.__code__ and not intrusions:
+        if sys._getframe(1).f_code is ast.parse.__code__ and len(intrusions) < 5:
             intrusions.append(ast.parse("0"))
 
     gc.callbacks.append(intrude)
