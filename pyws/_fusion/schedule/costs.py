@@ -18,7 +18,8 @@ class Costs:
     round_trip: float = 16  # the same, for a buffer of more than `cached_bytes`
     cached_bytes: int = 512 << 10
     dearest_recipe: float = 400  # recomputing is never taken to cost more, so that thin borders stay affordable
-    short_axis: int = 16  # up to this length, an axis is unrolled, so that loops run along a long one
+    short_axis: int = 16  # up to this length, an axis may be unrolled, so that loops run along a long one
+    vector_bytes: int = 64  # a loop can run along a short axis that fills this
     most_unrolled: int = 32  # copies of one statement
     long_enough: int = 256  # points that must be left for the loop after unrolling
     most_pieces: int = 100  # that one pass is cut into

@@ -39,15 +39,16 @@ class _Access(NamedTuple):
         return regions.may_overlap(one, regions.shape_of(self.region), two, regions.shape_of(other.region))
 
 
-def _is_flat(statement: Statement, flow: Dataflow) -> bool:
-    """Whether all its operands lie alike, so that its axes merge into one."""
-    output, axes = statement.output, statement.axes()
+def _longest_unrolled(statement: Statement, flow: Dataflow) -> int:
+    """Unrolling makes every access strided. It pays for rows that fill no vector, or that are written item by item."""
+    views, axes = (statement.output, *statement.inputs), statement.axes()
     dense = [math.prod(statement.shape[inner] for inner in axes[place + 1 :]) for place in range(len(axes))]
-    return all(
-        len(flow.writes.get(view.buffer, ())) <= 1
-        and [view.strides[axis] // size_of(view.type) for axis in axes] in (dense, [0] * len(axes))
-        for view in (output, *statement.inputs)
+    writes = max(len(flow.writes.get(view.buffer, ())) for view in views)
+    merges_its_axes = writes <= 1 and all(
+        [view.strides[axis] // size_of(view.type) for axis in axes] in (dense, [0] * len(axes)) for view in views
     )
+    lanes = costs.vector_bytes // max(size_of(view.type) for view in views)
+    return 0 if merges_its_axes else min(max(lanes - 1, writes), costs.short_axis)
 
 
 def _recipes(flow: Dataflow) -> list[float]:
@@ -71,7 +72,9 @@ class Levels:
         self._reads: dict[int, dict[_Access, None]] = defaultdict(dict)  # by buffer, of the statements swept so far
         self._writes: dict[int, dict[_Access, None]] = defaultdict(dict)
         self._reduced: dict[Group, object] = {}
-        self._uneven = {each.shape for each in flow.statements if not _is_flat(each, flow)}
+        self._unrolled: dict[Shape, int] = defaultdict(int)  # alike for a shape, so that its statements share loops
+        for each in flow.statements:
+            self._unrolled[each.shape] = max(self._unrolled[each.shape], _longest_unrolled(each, flow))
         recipes = _recipes(flow)
         for time in reversed(range(len(flow.statements))):
             self._place(time, flow.statements[time], recipes[time])
@@ -118,9 +121,9 @@ class Levels:
     def _loops(self, statement: Statement) -> tuple[Shape, list[Map]]:
         """The shape of its loop, and one map for each index of the axes that are unrolled."""
         axes, shape, unrolled, copies = statement.axes(), statement.shape, [], 1
-        for axis in reversed(axes) if shape in self._uneven else ():
+        for axis in reversed(axes):
             more = copies * shape[axis]
-            is_short = shape[axis] <= costs.short_axis and more <= costs.most_unrolled
+            is_short = shape[axis] <= self._unrolled[shape] and more <= costs.most_unrolled
             if is_short and statement.output.strides[axis] and math.prod(shape) >= more * costs.long_enough:
                 unrolled.append(axis)
                 copies = more

@@ -3,7 +3,7 @@
 import heapq
 import itertools
 
-from pyws._fusion.backends.loop import Operation, Type, casting, copying
+from pyws._fusion.backends.loop import Operation, Type, casting, copying, size_of
 from pyws._fusion.lower.passes import Piece, Reduction, Shape, Value, View, Write
 from pyws._fusion.schedule import costs as model
 from pyws._fusion.schedule import regions
@@ -128,7 +128,8 @@ def _long_axis_inside(piece: Piece) -> Piece:
     shape = piece.shape
     inner = max((axis for axis, length in enumerate(shape) if length > 1), default=0)
     longest = max(range(len(shape)), key=shape.__getitem__)
-    if shape[inner] >= min(costs.short_axis, shape[longest]) or piece.totals():
+    lanes = costs.vector_bytes // max((size_of(value.type) for value in piece.values), default=1)
+    if shape[inner] >= min(lanes, costs.short_axis, shape[longest]) or piece.totals():
         return piece
     order = [axis for axis in range(len(shape)) if axis != longest] + [longest]
 
