@@ -26,7 +26,7 @@ PACKAGE = Path("pyws")
 NUMPY_API = "NPY_1_22_API_VERSION"  # the first with data-memory handlers
 MACROS = [("NPY_NO_DEPRECATED_API", NUMPY_API), ("NPY_TARGET_VERSION", NUMPY_API), (f"PYWS_{LAYER.upper()}_LAYER", "1")]
 DIRECTIVES = {"language_level": 3, "cdivision": True, "auto_pickle": False, "freethreading_compatible": True}
-VECTORISED = ("kernels",)
+VECTORISED = ("kernels", "picking")
 LAST_LAYER = Path("build/system-layer")  # a rebuild follows a newer file, and not another macro
 
 

@@ -7,9 +7,12 @@ from cpython.object cimport PyObject
 from pyws._fusion.following cimport class_attribute, followed, followed_callable
 from pyws._fusion.lookups cimport has_usual_attributes, is_collection, is_silent_attribute
 from pyws._fusion.record.arrays cimport fields, type_number, type_of
-from pyws._fusion.record.operands cimport INERT, OTHER, is_array, is_large, is_pending, kind_of
+from pyws._fusion.record.operands cimport INERT, OTHER, PLAIN, is_array, is_large, is_pending, is_python_number, kind_of
+from pyws._fusion.record.sites cimport watched_flags
+from pyws._fusion.record.syntax cimport operate_on_named
 from pyws._fusion.record.tape cimport is_blank
 from pyws._fusion.record.views cimport attribute_of, call_on_shapes
+from pyws._system.clock cimport seconds_now
 
 from types import FunctionType, MethodDescriptorType, MethodType, ModuleType
 
@@ -17,6 +20,7 @@ import numpy as np
 
 from pyws._fusion.iteration import can_iterate
 from pyws._fusion.record import actions, functions, recipes
+from pyws._fusion.record.operators import NUMBER_OF, OPERATORS
 
 
 cdef extern from "Python.h":
@@ -32,10 +36,13 @@ cnp.import_array()
 
 cdef int RECORDED = functions.Way.RECORDED, WRITING = functions.Way.WRITING, FORWARDED = functions.Way.FORWARDED
 cdef int ON_SHAPES = functions.Way.ON_SHAPES, ON_CONTAINERS = functions.Way.ON_CONTAINERS
-cdef int ON_ATTRIBUTES = functions.Way.ON_ATTRIBUTES
+cdef int ON_ATTRIBUTES = functions.Way.ON_ATTRIBUTES, LONE = functions.Way.LONE, OPERATOR = functions.Way.OPERATOR
 cdef object dispatcher_type = type(np.sum), nothing = recipes.NOTHING, result_type = np.result_type
 cdef object call_method = functions.CALL_METHOD
 cdef frozenset shape_attributes = functions.SHAPE_ATTRIBUTES, numpys_ufuncs = actions.NUMPYS_UFUNCS
+
+cdef int FIRST_COMPARISON = NUMBER_OF["Lt"], FIRST_UNARY = NUMBER_OF["USub"]
+cdef tuple methods = tuple([(f"__{each.method}__", f"__r{each.method}__") for each in OPERATORS])
 
 DONE, UNDONE = object(), object()
 private_append = list.append
@@ -90,6 +97,19 @@ cdef object by_recipe(Tape tape, recipe, tuple arguments, dict keywords):
     return None
 
 
+cdef object alone(Tape tape, operation, tuple arguments, dict keywords):
+    """It is taken to save as much time as it took."""
+    cdef int flags = watched_flags()
+    cdef double started = seconds_now()
+    result = None
+    try:
+        result = operation(tape.threads, flags, *arguments, **keywords) if tape.threads and flags >= 0 else None
+    except (TypeError, ValueError, IndexError, AttributeError):
+        pass
+    tape.gain += 0 if result is None else seconds_now() - started
+    return result
+
+
 cdef bint is_plain_class(thing) except -1:
     return type(thing) is type or (type(thing) is tuple and all([is_plain_class(each) for each in thing]))
 
@@ -131,7 +151,7 @@ cdef object dispatch(Tape tape, function, tuple arguments, dict keywords):
     cdef int way, kind
     owner = None
     if isinstance(function, cnp.ufunc):
-        entry, owner = ufunc_entry, function
+        entry, owner = entries.get(key_of(function), ufunc_entry), function
     else:
         entry = entries.get(key_of(function))
         if entry is None:
@@ -143,9 +163,13 @@ cdef object dispatch(Tape tape, function, tuple arguments, dict keywords):
         return inspecting(tape, way, function, arguments, keywords)
     if is_blank(tape) and target is None:
         return function
+    if way == OPERATOR:
+        return as_operator(tape, function, target, arguments, keywords)
     kind = kind_of_all(tape, arguments, keywords)
     if isinstance(owner, cnp.ufunc):
-        if not is_quiet(owner):
+        if kind == OTHER and function is owner and not keywords:
+            return overridden(tape, function, arguments)
+        if not (is_quiet(owner) or way == LONE and function is owner):
             kind = OTHER
     elif owner is not None:
         kind = max(kind, kind_of(tape, owner))
@@ -156,13 +180,51 @@ cdef object dispatch(Tape tape, function, tuple arguments, dict keywords):
         if done is not None:
             tape.stash.append(None if done is nothing else done)
             return DONE
-    elif kind != OTHER and kind != INERT and way == FORWARDED:
+    elif kind == PLAIN and way == LONE:
+        tape.flush(function)
+        done = alone(tape, target, arguments, keywords)
+        if done is not None:
+            tape.stash.append(done)
+            return DONE
+    elif kind == PLAIN and way == FORWARDED:
         copy = followed(tape, target, True)
         if copy is not None:
             return MethodType(copy, owner)
-    if not is_blank(tape) and (kind != INERT or way == WRITING or may_write(owner, arguments, keywords)):
+    if not is_blank(tape) and (kind != INERT or way == WRITING or way == LONE or may_write(owner, arguments, keywords)):
         tape.flush(function)
     return function
+
+
+cdef object finished(Tape tape, function, result):
+    if result is UNDONE:
+        tape.flush(function)
+        return function
+    tape.stash.append(result)
+    return DONE
+
+
+cdef object as_operator(Tape tape, function, int operator, tuple arguments, dict keywords):
+    """A function of the module `operator`, through which wrappers of arrays pass their operators on."""
+    if keywords or len(arguments) != (1 if operator >= FIRST_UNARY else 2):
+        return finished(tape, function, UNDONE)
+    left, right = arguments[0], arguments[len(arguments) - 1]
+    if is_array(left) or is_array(right):
+        result = operate_on_named(tape, operator, left, right)
+        return finished(tape, function, UNDONE if result is None else result)
+    return finished(tape, function, by_special_method(tape, operator, left, right))
+
+
+cdef object overridden(Tape tape, ufunc, tuple arguments):
+    """Follows `__array_ufunc__`, if one class has it."""
+    others = [each for each in arguments if not is_array(each) and not is_python_number(each)]
+    if len(arguments) != (<cnp.ufunc>ufunc).nin or len({<size_t>type_of(each) for each in others}) != 1:
+        return finished(tape, ufunc, UNDONE)
+    result = with_followed_method(tape, others[0], "__array_ufunc__", (ufunc, "__call__", *arguments))
+    if result is NotImplemented:
+        call = ", ".join(map(repr, (ufunc, "__call__", *arguments)))
+        types = ", ".join([repr(type(each).__name__) for each in arguments])
+        raise TypeError(f"operand type(s) all returned NotImplemented from __array_ufunc__({call}): {types}")
+    return finished(tape, ufunc, result)
 
 
 cdef object inspecting(Tape tape, int way, function, tuple arguments, dict keywords):
@@ -249,3 +311,24 @@ cdef object with_followed_method(Tape tape, thing, str name, tuple arguments):
     method = class_attribute(type(thing), name)
     copy = followed_callable(tape, method, has_large(arguments)) if type(method) is FunctionType else None
     return UNDONE if copy is None else copy(thing, *arguments)
+
+
+cdef object by_special_method(Tape tape, int operator, left, right):
+    """Follows a class's operator, where Python would try no other method first. UNDONE if it did not."""
+    forward, reflected = methods[operator]
+    if operator >= FIRST_UNARY:
+        return with_followed_method(tape, left, forward, ())
+    if operator >= FIRST_COMPARISON:
+        return UNDONE
+    if is_python_number(left) and not isinstance(right, (int, float, complex)):
+        result = with_followed_method(tape, right, reflected, (left,))
+    elif isinstance(left, (int, float, complex, list, tuple, str)):
+        return UNDONE
+    elif type(right) is type(left) or is_python_number(right):
+        result = with_followed_method(tape, left, forward, (right,))
+    else:
+        return UNDONE
+    if result is NotImplemented:
+        names = f"'{type(left).__name__}' and '{type(right).__name__}'"
+        raise TypeError(f"unsupported operand type(s) for {OPERATORS[operator].symbol}: {names}")
+    return result

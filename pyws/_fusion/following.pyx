@@ -11,7 +11,7 @@ from pyws._system.clock cimport seconds_now
 import sys
 import sysconfig
 from functools import partial
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 
 from pyws._fusion.record.operators import NUMBER_OF
 from pyws._fusion.rewrite.copies import copy_of
@@ -52,6 +52,7 @@ cdef double ALLOWANCE = 0.03, SHARE = 0.02
 cdef double ALLOWANCE_WITH_ARRAYS = 0.15
 
 cdef dict copies = {}  # by the id of the original code
+cdef dict users_of_numpy = {}  # whether a package imports it
 cdef object numpy = sys.modules["numpy"]
 cdef tuple library_folders = (sysconfig.get_path("stdlib"), "<frozen ")
 linked = {}  # "hooks": the module that rewritten code calls, which lies above this one
@@ -72,7 +73,11 @@ cdef Owner owner_of(code, namespace) except *:
         return NUMPY if package == "numpy" else PYWS
     if not is_library(code.co_filename):
         return USER
-    return LIBRARY if any([each is numpy for each in list(namespace.values())]) else UNRELATED
+    if package not in users_of_numpy:
+        modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] == package]
+        namespaces = [namespace, *[vars(module) for module in modules if type(module) is ModuleType]]
+        users_of_numpy[package] = any([each is numpy for names in namespaces for each in list(names.values())])
+    return LIBRARY if users_of_numpy.get(package) else UNRELATED
 
 
 def is_library(str filename):

@@ -9,9 +9,9 @@ from pyws._fusion.following cimport class_attribute
 from pyws._fusion.gates cimport charge
 from pyws._fusion.lookups cimport is_silent_item, is_unshared
 from pyws._fusion.record.arrays cimport type_number, type_of
-from pyws._fusion.record.operands cimport INERT, is_array, is_large, is_number, is_pending, is_python_number, kind_of
+from pyws._fusion.record.operands cimport INERT, is_array, is_large, is_number, is_pending, kind_of
 from pyws._fusion.record.recipes cimport Total
-from pyws._fusion.record.syntax cimport gather, operate, store, update_where
+from pyws._fusion.record.syntax cimport copy_where, gather, operate, scatter, store, update_where
 from pyws._fusion.record.tape cimport Tape, current, is_blank, new_marker
 from pyws._fusion.record.views cimport is_view_key, item_of
 
@@ -30,9 +30,8 @@ cdef extern from "_fusion/answer.h":
 cnp.import_array()
 
 cdef object ANSWER = pyws_new_answer(), UNDONE = calls.UNDONE
-cdef double SAVED_BY_TAKE = 5e-9  # seconds for each row
-cdef int ADD = NUMBER_OF["Add"], MULTIPLY = NUMBER_OF["Mult"], FIRST_COMPARISON = NUMBER_OF["Lt"]
-cdef tuple methods = tuple([(f"__{each.method}__", f"__r{each.method}__", f"__i{each.method}__") for each in OPERATORS])
+cdef int ADD = NUMBER_OF["Add"], MULTIPLY = NUMBER_OF["Mult"]
+cdef tuple in_place_methods = tuple([f"__i{each.method}__" for each in OPERATORS])
 cdef tuple in_place_functions = tuple([each.in_place for each in OPERATORS])
 
 
@@ -129,25 +128,6 @@ def keyed(value):
     return value
 
 
-cdef object by_special_method(Tape tape, int operator, left, right):
-    """Follows a class's operator, where Python would try no other method first. UNDONE if it did not."""
-    forward, reflected, _ = methods[operator]
-    if operator >= FIRST_COMPARISON:
-        return UNDONE
-    if is_python_number(left) and not isinstance(right, (int, float, complex)):
-        result = calls.with_followed_method(tape, right, reflected, (left,))
-    elif isinstance(left, (int, float, complex, list, tuple, str)):
-        return UNDONE
-    elif type(right) is type(left) or is_python_number(right):
-        result = calls.with_followed_method(tape, left, forward, (right,))
-    else:
-        return UNDONE
-    if result is NotImplemented:
-        names = f"'{type(left).__name__}' and '{type(right).__name__}'"
-        raise TypeError(f"unsupported operand type(s) for {OPERATORS[operator].symbol}: {names}")
-    return result
-
-
 cdef bint is_silent_operation(Tape tape, int operator, left, right) except -1:
     if (operator == ADD or operator == MULTIPLY) and (type(left) is tuple or type(left) is list):
         if type(right) is type(left) or type(right) is int:
@@ -162,7 +142,7 @@ def binary(int operator, left, right):
         if result is not None:
             return answered(tape, result, 1)
     elif is_instance_of_python_class(left) or is_instance_of_python_class(right):
-        result = by_special_method(tape, operator, left, right)
+        result = calls.by_special_method(tape, operator, left, right)
         if result is not UNDONE:
             return answered(tape, result, 1)
     if not is_blank(tape) and not is_silent_operation(tape, operator, left, right):
@@ -178,7 +158,7 @@ def unary(int operator, operand):
         if result is not None:
             return answered(tape, result, 0)
     elif is_instance_of_python_class(operand):
-        result = calls.with_followed_method(tape, operand, methods[operator][0], ())
+        result = calls.by_special_method(tape, operator, operand, None)
         if result is not UNDONE:
             return answered(tape, result, 0)
     if not is_blank(tape) and kind_of(tape, operand) != INERT:
@@ -208,9 +188,8 @@ cdef object updated(Tape tape, int operator, left, right):
         if result is not None:
             return result
     if is_instance_of_python_class(left):
-        name = methods[operator][2]
-        if class_attribute(type(left), name) is None:
-            result = by_special_method(tape, operator, left, right)
+        if class_attribute(type(left), in_place_methods[operator]) is None:
+            result = calls.by_special_method(tape, operator, left, right)
             if result is not UNDONE:
                 return result
     if not is_blank(tape) and not (can_change(tape, left) and is_silent_operation(tape, operator, left, right)):
@@ -236,11 +215,8 @@ def own_attribute(thing, name):
 
 
 cdef inline object picked(Tape tape, array, key):
-    rows = gather(array, key) if is_array(key) and not is_pending(array) and not is_pending(key) else None
-    if rows is None:
-        return UNDONE
-    tape.gain += SAVED_BY_TAKE * len(rows)
-    return rows
+    rows = gather(tape, array, key) if is_array(key) else None
+    return UNDONE if rows is None else rows
 
 
 cdef object read_item_of(Tape tape, thing, key):
@@ -281,6 +257,8 @@ cdef int write_item(Tape tape, thing, key, value) except -1:
             return 0
         if not is_blank(tape) and not (can_change(tape, thing) and kind_of(tape, (key, value)) == INERT):
             tape.flush("this assignment is left to NumPy")
+        if scatter(tape, thing, key, value):
+            return 0
     else:
         tape.flush("a value is stored where other code can see it")
     thing[key] = value
@@ -309,6 +287,11 @@ def target(thing, key, bint is_local):
         tape.flush("a value is stored where other code can see it")
     tape.stash.append(key)
     return thing
+
+
+def copied(source, key, thing):
+    """Whether it has done `thing[key] = source[key]`."""
+    return copy_where(hooked(), thing, source, key)
 
 
 def read_item(thing, key):

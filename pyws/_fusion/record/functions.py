@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyws._fusion.numpy_core import methods, multiarray
-from pyws._fusion.record import recipes
+from pyws._fusion.record import lone, recipes
+from pyws._fusion.record.operators import OPERATORS
 
 
 class Way(IntEnum):
@@ -22,15 +23,17 @@ class Way(IntEnum):
     RECORDED = 1  # by a recipe; and pure
     WRITING = 2  # by a recipe, and not pure
     FORWARDED = 3  # a method that only calls a Python function, which is followed; and pure
-    ON_SHAPES = 4  # reads no element of an array
-    ON_CONTAINERS = 5  # looks at no item of a built-in container
-    ON_ATTRIBUTES = 6  # looks up the attribute that its second argument names
+    LONE = 4  # runs at once, on all cores; and pure
+    OPERATOR = 5  # does what the operator with its target's number does
+    ON_SHAPES = 6  # reads no element of an array
+    ON_CONTAINERS = 7  # looks at no item of a built-in container
+    ON_ATTRIBUTES = 8  # looks up the attribute that its second argument names
 
 
 class Entry(NamedTuple):
     function: Any
     way: Way
-    target: Callable[..., Any] | None = None
+    target: Callable[..., Any] | int | None = None
 
 
 def _named(owner: object, names: str) -> Iterable[Any]:
@@ -87,6 +90,11 @@ _PURE = [
 ENTRIES = [
     *(Entry(function, Way.PURE) for function in _PURE),
     *(Entry(function, Way.RECORDED, recipe) for function, recipe in _RECORDED),
+    Entry(np.add.accumulate, Way.LONE, lone.accumulate),
+    Entry(_ARRAY.cumsum, Way.LONE, lone.cumsum),
+    Entry(_ARRAY.cumprod, Way.LONE, lone.cumprod),
+    *(Entry(ufunc, Way.LONE, lone.transform) for ufunc in lone.TRANSFORMS),
+    *(Entry(getattr(operator, f"__{each.method}__"), Way.OPERATOR, number) for number, each in enumerate(OPERATORS)),
     Entry(np.copyto, Way.WRITING, recipes.copyto),
     Entry(_ARRAY.fill, Way.WRITING, recipes.fill),
     *(Entry(getattr(_ARRAY, name), Way.FORWARDED, getattr(methods, own)) for name, own in _FORWARDED.items()),

@@ -3,6 +3,7 @@
 
 cimport numpy as cnp
 
+from pyws._fusion.backends cimport picking
 from pyws._fusion.record cimport operands as limits
 from pyws._fusion.record.arrays cimport (
     dtype_of,
@@ -30,6 +31,7 @@ cnp.import_array()
 cdef enum:
     LEAST_REUSED_BYTES = 256 << 10  # of a temporary that NumPy computes into
 
+cdef double SAVED_BY_PICKING = 5e-10  # seconds for each item of a key
 cdef object power = np.power, multiply = np.multiply
 cdef tuple ufuncs = tuple([each.ufunc for each in OPERATORS])
 cdef tuple reuses = tuple([each.reuses_temporaries for each in OPERATORS])
@@ -83,6 +85,14 @@ cdef object operate(Tape tape, int operator, left, right, bint is_in_place):
     return apply(tape, ufunc, (left, right), out)
 
 
+cdef object operate_on_named(Tape tape, int operator, left, right):
+    """For a call, where the references tell nothing: only if no reuse of a temporary could show."""
+    for operand in (left, right):
+        if has_both_parts(operand) or (is_array(operand) and not is_in_c_order(fields(operand))):
+            return None
+    return operate(tape, operator, left, right, False)
+
+
 cdef object mask_for(Tape tape, array, key):
     """The key, broadcast from the first axis on, if it is a boolean array that fits."""
     if not is_array(key) or type_number(key) != cnp.NPY_BOOL or (is_pending(key) and not tape.owns(key)):
@@ -113,17 +123,46 @@ cdef bint update_where(Tape tape, int operator, array, mask, value) except -1:
     return mask is not None and apply(tape, ufuncs[operator], (array, value), array, mask) is not None
 
 
-cdef object gather(array, key):
-    """`array[key]` for real arrays, by `take`, which is quicker on rows. None on an error."""
-    if not fields(key).nd or not (is_large(array) or is_large(key)) or type_number(array) > cnp.NPY_CDOUBLE:
+cdef bint can_pick(Tape tape, array, key) except -1:
+    """For real arrays."""
+    if not tape.threads or not (is_large(array) or is_large(key)) or is_pending(array) or is_pending(key):
+        return False
+    if not (is_recordable(array) and is_recordable(key) and fields(array).nd and fields(key).nd):
+        return False
+    if not fields(array).flags & fields(key).flags & cnp.NPY_ARRAY_C_CONTIGUOUS:
+        return False
+    is_mask = type_number(key) == cnp.NPY_BOOL and shape_of(key) == shape_of(array)[:fields(key).nd]
+    return is_mask or (type_number(key) == cnp.NPY_INT64 and 1 not in shape_of(key))
+
+
+cdef object gather(Tape tape, array, key):
+    """`array[key]`, for an array as the key."""
+    if not can_pick(tape, array, key) or 1 in shape_of(array):
         return None
-    if not (fields(array).flags & fields(key).flags & cnp.NPY_ARRAY_C_CONTIGUOUS) or not size_of(array):
-        return None
-    if type_number(key) == cnp.NPY_BOOL and shape_of(key) == shape_of(array)[:fields(key).nd]:
-        rows = array.reshape(-1, *shape_of(array)[fields(key).nd:])
-        return rows.take(key.ravel().nonzero()[0], 0) if fields(key).nd < fields(array).nd else None
-    try:
-        return array.take(key, 0) if type_number(key) == cnp.NPY_LONG and fields(array).nd > 1 else None
-    except IndexError:
-        pass
-    return None
+    tape.gain += SAVED_BY_PICKING * size_of(key)
+    if type_number(key) == cnp.NPY_BOOL:
+        return picking.compress(array, key, tape.threads)
+    return picking.take(array, key, tape.threads)
+
+
+cdef bint scatter(Tape tape, array, mask, values) except -1:
+    """`array[mask] = values`, once nothing is pending."""
+    if not (is_array(mask) and is_array(values) and can_pick(tape, array, mask) and type_number(mask) == cnp.NPY_BOOL):
+        return False
+    if is_pending(values) or dtype_of(values) is not dtype_of(array):
+        return False
+    if not fields(array).flags & cnp.NPY_ARRAY_WRITEABLE or not fields(values).flags & cnp.NPY_ARRAY_C_CONTIGUOUS:
+        return False
+    for other in (mask, values):  # an array that owns its memory overlaps only its own views
+        if not fields(other).flags & cnp.NPY_ARRAY_OWNDATA or np.may_share_memory(array, other):
+            return False
+    tape.gain += SAVED_BY_PICKING * size_of(mask)
+    return picking.expand(array, mask, values, tape.threads)
+
+
+cdef bint copy_where(Tape tape, array, source, key) except -1:
+    """`array[key] = source[key]`."""
+    if not is_large(array) or not is_array(source) or shape_of(source) != shape_of(array) or not tape.begin():
+        return False
+    mask = mask_for(tape, array, key)
+    return mask is not None and assign(tape, array, source, mask)

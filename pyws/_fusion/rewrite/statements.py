@@ -104,7 +104,20 @@ class Statements:
             value = hook(node.value, "fenced", value)
         for pattern in patterns:
             value = hook(node.value, "unpackable", value, pattern)
-        return changed(node, value=value, targets=[self._target(each) for each in node.targets])
+        return self._maybe_masked(
+            node, changed(node, value=value, targets=[self._target(each) for each in node.targets])
+        )
+
+    def _maybe_masked(self, node: ast.Assign, rewritten: ast.Assign) -> ast.stmt:
+        """`a[mask] = b[mask]` can join a pass, which its halves cannot: their length is not known."""
+        target, value = node.targets[0], node.value
+        if len(node.targets) > 1 or not (isinstance(target, ast.Subscript) and isinstance(value, ast.Subscript)):
+            return rewritten
+        names = [each for each in (value.value, value.slice, target.value, target.slice) if isinstance(each, ast.Name)]
+        if len(names) < 4 or names[1].id != names[3].id:
+            return rewritten
+        marks = [self._marked(node, each.id) for each in names if each in self._liveness.last_reads]
+        return at(node, ast.If(hook(node, "copied", *names[:3]), marks or [at(node, ast.Pass())], [rewritten]))
 
     def _annassign(self, node: ast.AnnAssign) -> ast.stmt | None:
         """A function evaluates no annotation of a name."""
