@@ -1,7 +1,8 @@
-"""`pyws.fused` beside a plain scope, tcmalloc, numexpr, Numba and JAX."""
+"""`pyws.fused` on single functions, beside a plain scope, numexpr, Numba and JAX."""
 
 import argparse
 import os
+import sys
 import time
 from statistics import geometric_mean
 
@@ -15,24 +16,55 @@ from more_kernels import MORE, NOTHING_TO_FUSE
 
 SCOPE, FUSED_ALONE, FUSED = "scope", "fused, 1 thread", "fused, 2 threads"
 PEERS = [f"{peer}, {threads}" for peer in ("numexpr", "Numba", "JAX") for threads in ("1 thread", "2 threads")]
-CONTENDERS = [SCOPE, "stock", "tcmalloc", FUSED_ALONE, FUSED, *PEERS]
+CONTENDERS = [SCOPE, "stock", FUSED_ALONE, FUSED, *PEERS]
+SMALL = 20_000
+WARMING_SECONDS = 0.05
+
+
+def threads_of(contender):
+    return 2 if "2 threads" in contender else 1
+
+
+def in_pyws(function, contender):
+    import pyws
+
+    if "bypassed" in contender:
+        pyws.get_workspace_manager().set_debug_mode("BYPASS_EVERYTHING")
+    return pyws.Workspace()(function) if contender == SCOPE else pyws.fused(function, threads=threads_of(contender))
+
+
+def warm_up(step):
+    """Until the hot loops are compiled, as the other compilers' are after their first call."""
+    for _ in range(3):
+        end = time.perf_counter() + WARMING_SECONDS
+        while time.perf_counter() < end:
+            step()
+        if tiers := sys.modules.get("pyws._fusion.backends.tiers"):
+            tiers.finish_compiling()
+
+
+def first_call(step):
+    """Its time, and what it returned, as a hash and as a total."""
+    start = time.perf_counter()
+    results = step()
+    seconds = time.perf_counter() - start
+    results = [np.asarray(each, order="C") for each in (results if isinstance(results, tuple) else [results])]
+    results = [each for each in results if each.dtype != object]
+    bits = sum(xxhash.xxh32_intdigest(each.reshape(-1)) for each in results)
+    return {"first": seconds, "bits": bits, "total": sum(float(abs(each.sum(dtype="D"))) for each in results)}
 
 
 def make_step(name, size, contender):
     function, make = (KERNELS | MORE | NOTHING_TO_FUSE)[name]
-    arguments, threads = make(size), 2 if "2 threads" in contender else 1
+    arguments = make(size)
     if contender.startswith("JAX"):
         return peer_kernels.for_jax(name, arguments)
     if contender.startswith("numexpr"):
         function = peer_kernels.for_numexpr()[name]
     elif contender.startswith("Numba"):
-        function = peer_kernels.for_numba(threads > 1)[name]
+        function = peer_kernels.for_numba(threads_of(contender) > 1)[name]
     elif contender.startswith(("fused", SCOPE)):
-        import pyws
-
-        if "bypassed" in contender:
-            pyws.get_workspace_manager().set_debug_mode("BYPASS_EVERYTHING")
-        function = pyws.Workspace()(function) if contender == SCOPE else pyws.fused(function, threads=threads)
+        function = in_pyws(function, contender)
     return lambda: function(*arguments)
 
 
@@ -40,21 +72,14 @@ def measure(name, size, contender):
     if contender == "JAX, 1 thread":  # it has no setting for that
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     step = make_step(name, int(size), contender)
-    start = time.perf_counter()
-    results = step()
-    first_call = time.perf_counter() - start
-    results = [np.asarray(each, order="C") for each in (results if isinstance(results, tuple) else [results])]
-    results = [each for each in results if each.dtype != object]
-    bits = sum(xxhash.xxh32_intdigest(each.reshape(-1)) for each in results)
-    total = sum(float(abs(each.sum(dtype="D"))) for each in results)
-    del results
-    figures = take_turns(lambda: step() is None)
-    return figures | {"first": first_call, "bits": bits, "total": total}
+    figures = first_call(step)
+    warm_up(step)
+    return figures | take_turns(lambda: step() is None)
 
 
 def environment_for(contender):
-    if contender.startswith(("numexpr", "Numba")):  # they take their results from malloc, so they get the best one
-        threads = "2" if "2 threads" in contender else "1"
+    if contender.startswith(("numexpr", "Numba", "torch")):  # they take their results from malloc, so they get the best
+        threads = str(threads_of(contender))
         settings = dict.fromkeys(("NUMEXPR_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS"), threads)
         return environment("tcmalloc") | settings | {"GOMP_SPINCOUNT": "30000"}
     return environment("tcmalloc" if contender.startswith("JAX") else contender)
@@ -111,14 +136,17 @@ def main():
     print(machine())
     for title, functions, sizes, contenders in (
         ("Over a scope", KERNELS, SIZES, CONTENDERS),
+        ("Small arrays, over a scope", KERNELS, [SMALL], [SCOPE, FUSED_ALONE, FUSED]),
         ("Other styles, over a scope", MORE, SIZES[:2], [SCOPE, FUSED_ALONE, FUSED]),
         ("Nothing to fuse, over stock", NOTHING_TO_FUSE, [0], ["stock", FUSED]),
     ):
         cases = [(name, size) for name in functions for size in sizes]
-        seconds = options.seconds if functions is KERNELS else options.seconds / 3
+        seconds = options.seconds if contenders is CONTENDERS else options.seconds / 3
         means = report(title, compare_kernels(cases, contenders, options.rounds, seconds), contenders)
-        if functions is KERNELS:
-            save_means(options.figures, "fused", {c: means[c] for c in (SCOPE, FUSED_ALONE, FUSED, *PEERS[1::2])})
+        if contenders is CONTENDERS:
+            save_means(
+                options.figures, "fused", {c: means[c] for c in (SCOPE, FUSED_ALONE, FUSED, *PEERS[2:], PEERS[1])}
+            )
 
 
 if __name__ == "__main__":
