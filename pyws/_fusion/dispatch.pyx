@@ -6,7 +6,7 @@ from cpython.object cimport PyObject
 
 from pyws._fusion.following cimport class_attribute, followed, followed_callable
 from pyws._fusion.lookups cimport has_usual_attributes, is_collection, is_silent_attribute
-from pyws._fusion.record.arrays cimport fields, type_number, type_of
+from pyws._fusion.record.arrays cimport MOST_DIMS, fields, size_of, type_number, type_of
 from pyws._fusion.record.operands cimport INERT, OTHER, PLAIN, is_array, is_large, is_pending, is_python_number, kind_of
 from pyws._fusion.record.sites cimport watched_flags
 from pyws._fusion.record.syntax cimport operate_on_named
@@ -87,7 +87,21 @@ cdef bint owns_all(Tape tape, tuple things) except -1:
     return True
 
 
+cdef bint has_unready_integers(Tape tape, things) except -1:
+    """A short array of integers may be a shape, an axis or a width, which a recipe reads at once."""
+    for thing in things:
+        if is_array(thing):
+            if size_of(thing) <= 2 * MOST_DIMS and type_number(thing) <= cnp.NPY_ULONGLONG:
+                if is_pending(thing) or tape.use_of(thing) > 0:
+                    return True
+        elif (type(thing) is tuple or type(thing) is list) and has_unready_integers(tape, thing):
+            return True
+    return False
+
+
 cdef object by_recipe(Tape tape, recipe, tuple arguments, dict keywords):
+    if recipe is not ufunc_entry[1] and has_unready_integers(tape, (*arguments, *keywords.values())):
+        tape.flush("integers are needed")
     if not owns_all(tape, arguments) or not tape.begin():
         return None
     try:

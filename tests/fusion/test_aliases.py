@@ -208,3 +208,23 @@ def test_aliases_in_a_chain_or_behind_an_attribute(x):
     expected, other = x * 2, x.copy()
     assert_same(pyws.fused(chained)(x[: N // 2], x, x[N // 2 :]), expected[N // 2 :].copy())
     assert_same(pyws.fused(behind)(types.SimpleNamespace(fields={"u": other}), other), expected)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda a, n: a.reshape(n * 50),
+        lambda a, n: a.reshape(5, 5, -1).transpose(n[[0, 0, 0]] - [9, 10, 8]),
+        lambda a, n: np.roll(a, n[0, ...], 0),
+        lambda a, n: np.pad(a, [n[:2], n[:2]]),
+        lambda a, n: a.sum(axis=(n - 9)[0, ...]),
+    ],
+)
+def test_a_parameter_may_be_the_result_of_recorded_work(grid, use):
+    def work(a):
+        integers = np.zeros(20_000, int)
+        len(integers.data)
+        integers += 10
+        return use(a * 2, integers[:2])
+
+    assert check(work, grid)
