@@ -10,7 +10,7 @@ NATIVE := $(shell find pyws -name "*.pyx" -o -name "*.pxd" -o -name "*.h") setup
 .PHONY: installed environments
 
 demo: .venv/built
-	$(BIN)/python examples/demo.py
+	$(BIN)/pyws run --compare --fuse examples/demo.py
 
 test: .venv/with-test
 	$(BIN)/python -m pytest -q --numprocesses $(WORKERS) --maxprocesses 4 -m "not slow"
@@ -48,12 +48,12 @@ lint: .venv/with-lint
 
 ROUNDS ?= 3
 bench: .venv/with-bench
-	$(BIN)/python bench/allocators.py --rounds $(ROUNDS) --figures build/figures
+	$(BIN)/python bench/fused_steps.py --rounds $(ROUNDS) --figures build/figures
 	$(BIN)/python bench/fused.py --rounds $(ROUNDS) --figures build/figures
 	$(BIN)/python bench/chart.py build/figures docs/speed.svg
 
 bench-all: bench build/simulated-gpu/sitecustomize.py
-	for name in memory scratch store checkpoints; do $(BIN)/python bench/$$name.py --rounds $(ROUNDS) || exit; done
+	for name in fused_scripts allocators memory scratch store checkpoints; do $(BIN)/python bench/$$name.py --rounds $(ROUNDS) || exit; done
 	for name in allocations tracing dask_cluster; do $(BIN)/python bench/$$name.py || exit; done
 	$(SIMULATED) $(BIN)/python bench/cuda.py --no-kernels
 
