@@ -6,6 +6,7 @@ validation:
   anchors: warn
 nav:
   - index.md
+  - tutorial.md
   - Manual: [scopes.md, fused.md, checkpoints.md, files.md, exchange.md, tracing.md, dask.md, devices.md, platforms.md, nd4j.md]
   - api.md
   - benchmarks.md
