@@ -8,7 +8,7 @@ from statistics import geometric_mean
 
 from allocations import scope_for
 from awkward import AWKWARD
-from harness import MIB, in_rounds, machine, print_table, race, save_means, serve_child, take_turns
+from harness import MIB, in_rounds, machine, print_table, race, serve_child, take_turns
 from library_calls import LIBRARY_CALLS
 from out_forms import OUT_FORMS
 from workloads import HEAVY, NEUTRAL
@@ -93,19 +93,12 @@ def main():
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS[2:], default=CONTENDERS[2:])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=2, help="of turns for each workload in each round")
-    parser.add_argument("--figures", help="a directory in which to leave figures for chart.py")
     options = parser.parse_args()
     print(machine())
     for group in options.groups:
         contenders = ["stock", "pyws", *(c for c in options.contenders if c != "out=" or group == "heavy")]
         results = compare(GROUPS[group], contenders, options.rounds, options.seconds)
         report(group, results, contenders)
-        if group == "heavy":
-            save_means(
-                options.figures,
-                "scope",
-                {c: mean_speed_up(results, c) for c in ("stock", "pyws", *PEERS) if c in contenders},
-            )
 
 
 if __name__ == "__main__":

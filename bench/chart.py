@@ -7,8 +7,8 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 PANELS = {
-    "scope": "with pyws.workspace(): speed over stock NumPy\n(ten loops that are heavy in temporaries)",
-    "fused": "@pyws.fused: speed over a workspace\n(nine functions at three sizes)",
+    "steps": "Nine whole steps, unedited:\nspeed over stock NumPy",
+    "fused": "Nine functions, rewritten for each peer:\nspeed over a workspace",
 }
 
 plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "pyws", "font.size": 9})
@@ -16,7 +16,7 @@ figure, panels = plt.subplots(1, 2, figsize=(9, 3.2), layout="constrained")
 for axes, (name, title) in zip(panels, PANELS.items(), strict=True):
     means = json.loads(Path(sys.argv[1], f"{name}.json").read_text())
     ranked = sorted(means, key=means.get)
-    colours = ["#1f6feb" if each.startswith(("pyws", "fused")) else "#afb8c1" for each in ranked]
+    colours = ["#1f6feb" if each.startswith(("scope", "fused")) else "#afb8c1" for each in ranked]
     axes.bar_label(axes.barh(ranked, [means[each] for each in ranked], color=colours), fmt=" %.1f×")
     axes.set_title(title, fontsize=10)
     axes.margins(x=0.12)

@@ -20,7 +20,7 @@ FULL = {
     "NumPy's core": ([CORE], ["MMAP"]),
     "SciPy": (SCIPY, ["RAM", "POISON", "FUSED"]),
     "more of SciPy": (["scipy.special", "scipy.stats", "scipy.optimize"], ["FUSED"]),
-    "scikit-image": (["skimage"], ["FUSED"]),
+    "scikit-image": (["skimage"], ["FUSED"]),  # its wheels hold its tests up to 0.25
     "scikit-learn": (["sklearn"], ["FUSED"]),
 }
 SLICE = {
