@@ -6,7 +6,7 @@ Each name is imported on first use. So importing pyws, as pytest does for its pl
 import importlib as _importlib
 import sys as _sys
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
