@@ -54,7 +54,7 @@ bench: .venv/with-bench
 
 bench-all: bench build/simulated-gpu/sitecustomize.py
 	for name in fused_scripts allocators memory scratch store checkpoints; do $(BIN)/python bench/$$name.py --rounds $(ROUNDS) || exit; done
-	for name in allocations tracing dask_cluster; do $(BIN)/python bench/$$name.py || exit; done
+	for name in tracing dask_cluster; do $(BIN)/python bench/$$name.py || exit; done
 	$(SIMULATED) $(BIN)/python bench/cuda.py --no-kernels
 
 # GATES=--benchmark-compare compares with the last run. GATES=--no-reuse shows the gates failing.

@@ -1,8 +1,10 @@
 """The cost of one allocation and of one scope, as steps for the harness. Run it to see the figures."""
 
+import argparse
 import contextlib
 import random
 import threading
+from functools import partial
 from itertools import repeat
 from statistics import geometric_mean
 
@@ -90,20 +92,23 @@ def speed_ratio(step, base, other, seconds=0.5, rounds=3):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    ratio = partial(speed_ratio, rounds=parser.parse_args().rounds)
     print(machine())
     cases = {f"np.empty and free, {size:,} B, to stock": (empty_and_free, "stock", size, size) for size in SIZES}
     cases["100,000 live blocks, to 1,000"] = (among_live_blocks, None, 1000, 100_000)
     cases["scope, to np.errstate"] = (enter_and_leave, "stock", 0, 0)
     rows, ratios = [], []
     for title, (step, base, base_argument, argument) in cases.items():
-        figures = [speed_ratio(step, (base or place, base_argument), (place, argument)) for place in ("RAM", "MMAP")]
+        figures = [ratio(step, (base or place, base_argument), (place, argument)) for place in ("RAM", "MMAP")]
         rows.append([title, *(f"{each['speed-up']:.2f} ({each['seconds'] / CALLS * 1e9:.0f} ns)" for each in figures)])
         ratios.append([each["speed-up"] for each in figures])
     means = [f"{geometric_mean(column):.2f}" for column in zip(*ratios[: len(SIZES)], strict=True)]
     rows.insert(len(SIZES), ["geometric mean of those", *means])
     print_table("Throughput, as a ratio", ["", "RAM", "MMAP"], rows)
     for contender in ("stock", "RAM"):
-        scaling = 2 * speed_ratio(on_threads, (contender, 1), (contender, 2))["speed-up"]
+        scaling = 2 * ratio(on_threads, (contender, 1), (contender, 2))["speed-up"]
         print(f"{contender}: two threads allocate {scaling:.2f}× as much as one.")
 
 

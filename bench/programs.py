@@ -84,7 +84,7 @@ def short_threads():
 
 def a_result_from_each_thread():
     results = []
-    for _ in range(70_000):
+    for _ in range(10_000):
         in_new_thread(lambda: results.append(np.ones(3)))
 
 
