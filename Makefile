@@ -53,7 +53,8 @@ bench: .venv/with-bench
 	$(BIN)/python bench/chart.py build/figures docs/speed.svg
 
 bench-all: bench build/simulated-gpu/sitecustomize.py
-	for name in fused_scripts allocators memory scratch store checkpoints; do $(BIN)/python bench/$$name.py --rounds $(ROUNDS) || exit; done
+	for name in fused_scripts allocators allocations memory scratch store checkpoints; do \
+		$(BIN)/python bench/$$name.py --rounds $(ROUNDS) || exit; done
 	for name in tracing dask_cluster; do $(BIN)/python bench/$$name.py || exit; done
 	$(SIMULATED) $(BIN)/python bench/cuda.py --no-kernels
 
