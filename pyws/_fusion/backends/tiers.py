@@ -1,6 +1,7 @@
 """Gives each loop its kernel, and has the hot ones compiled on a thread that no call waits for."""
 
 import collections
+import contextvars
 import functools
 import importlib.util
 import os
@@ -80,7 +81,7 @@ def take_hot() -> None:
                 _waiting.append(weakref.ref(kernel))
         if _earned_seconds >= tuning.loading_seconds and not (_thread and _thread.is_alive()):
             _thread = threading.Thread(target=_compile_waiting, name="pyws compiler", daemon=False)
-            _thread.start()
+            contextvars.Context().run(_thread.start)  # a thread may inherit the caller's, and so hold its scope
     except RuntimeError:  # no more threads, or Python is shutting down: the interpreter goes on
         _thread = None
     finally:
