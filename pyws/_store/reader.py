@@ -6,7 +6,7 @@ import os
 import reprlib
 from collections.abc import Callable
 from collections.abc import Mapping as Entries
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -105,7 +105,7 @@ def array_over(path: str, name: str, entry: Entry, data: Any) -> NDArray[Any]:
     dtype = checked_dtype(path, name, entry)
     try:
         if not entry.view:
-            return np.ndarray(entry.shape, dtype, data, 0, None, entry.order)  # type: ignore[arg-type]
+            return np.ndarray(entry.shape, dtype, data, 0, None, cast(Any, entry.order))
         start, stop = (layout := entry.layout(dtype.itemsize)).bounds()
         if start < 0 or stop > memoryview(data).nbytes:
             raise ValueError("it reaches outside its base")

@@ -263,7 +263,7 @@ class Transaction:
             return empty
         run = self.space()[0].allocate(size)
         self.file.reserve_zeros(run.offset, size)
-        array: NDArray[Any] = np.ndarray(shape, dtype, self.file.window(run.offset, size, self.number))  # type: ignore[arg-type]
+        array: NDArray[Any] = np.ndarray(shape, dtype, self.file.window(run.offset, size, self.number))  # type: ignore[arg-type, unused-ignore]
         self._fillings[run.offset] = Filling(run, weakref.ref(array))
         self._stage(self.arrays, {name: Entry(described, shape, "C", size, (run,), state=State.FILLING)})
         return array

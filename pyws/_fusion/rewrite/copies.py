@@ -7,7 +7,7 @@ from typing import Any
 
 from pyws._fusion.rewrite.expressions import GATE, HOOKS, Setting, at, changed, hook
 from pyws._fusion.rewrite.liveness import Liveness, scope_of
-from pyws._fusion.rewrite.source import NotRewritableError, definition_of
+from pyws._fusion.rewrite.source import NotRewritableError, definition_of, parse
 from pyws._fusion.rewrite.statements import Block, Statements
 
 _SUSPENDING = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
@@ -58,7 +58,8 @@ def copy_of(code: CodeType, namespace: dict[str, Any], setting: Setting, hooks: 
         definition, context = definition_of(code, namespace)
         if isinstance(definition, ast.Lambda):
             result = at(definition.body, ast.Return(definition.body))
-            definition = at(definition, ast.FunctionDef(code.co_name, definition.args, [result], [], None))
+            blank: Any = parse("def _(): pass").body[0]  # its fields depend on the version of Python
+            definition = at(definition, changed(blank, name=code.co_name, args=definition.args, body=[result]))
         docstring = definition.body[: ast.get_docstring(definition, clean=False) is not None]
         declarations, body = _rewritten(definition.body, code, setting._replace(class_name=context.class_name))
         copied = context.compiled(changed(definition, body=[*docstring, *declarations, _gated(definition, body)]))
