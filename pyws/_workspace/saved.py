@@ -49,6 +49,7 @@ class Saved:
     _paths: tuple[str, ...] = ()  # the last two that it was loaded from or saved to
     _assigned_path: str | None = None
     _unfinished_step: int | None = None  # of `steps`: the one under way, or that a `break` left
+    _was_cut_short = False  # then `attrs["step"]` is None until the user sets it
 
     def _settings(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -182,10 +183,18 @@ class Saved:
                 timeout=timeout,
             ),
         )
-        step = self._unfinished_step
-        if step is not None and self.attrs.get("step", 0) == step:
-            self.attrs["step"] = step + 1
+        self._count_unfinished_step()
         return self._save(path, options)
+
+    def _count_unfinished_step(self) -> None:
+        finished = self.attrs.get("step", 0)
+        if self._was_cut_short and finished is None:
+            raise ConfigurationError(
+                "the loop over steps() was cut short, as by zip or islice, so it is unknown whether its last step ran. "
+                'Set attrs["step"] to the number of finished steps, or end the loop with break'
+            )
+        if self._unfinished_step is not None and finished == self._unfinished_step:
+            self.attrs["step"] = finished + 1
 
     def _save(self, path: str, options: "Options") -> "Future[None] | None":
         store, lineage, before = _store(), self._contents.lineage, self._paths

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import datetime
 import dis
+import enum
 import inspect
 import numbers
 import os
@@ -52,16 +53,24 @@ def _is_count(value: object) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= 0
 
 
-def _is_left_by_break(frame: FrameType | None) -> bool:
-    """Whether the loop that is dropping its iterator does so on purpose, by `break` or `return`.
+class Ending(enum.Enum):
+    """Why a loop drops its iterator before the last step is over."""
 
-    A generator gets the same GeneratorExit if an exception unwinds the loop. Only the frame's instruction tells.
-    """
+    BREAK = enum.auto()  # or `return`
+    EXCEPTION = enum.auto()
+    CUT_SHORT = enum.auto()  # by `zip` or `islice`, either before the step that was handed out or after it
+
+
+def _ending(frame: FrameType | None) -> Ending:
+    """A generator gets the same GeneratorExit for each. Only the instruction of the loop's frame tells."""
     while frame:
-        if dis.opname[frame.f_code.co_code[frame.f_lasti]] in ("POP_TOP", "POP_ITER"):
-            return True
+        before, now = (dis.opname[frame.f_code.co_code[place]] for place in (frame.f_lasti - 2, frame.f_lasti))
+        if now == "FOR_ITER" or (before, now) == ("END_FOR", "POP_ITER"):
+            return Ending.CUT_SHORT
+        if now in ("POP_TOP", "POP_ITER"):
+            return Ending.BREAK
         frame = frame.f_back if frame.f_code.co_flags & inspect.CO_GENERATOR else None  # a wrapper, such as tqdm
-    return False
+    return Ending.EXCEPTION
 
 
 def _announce(number: int) -> None:
@@ -87,6 +96,7 @@ class Steps:
             raise ConfigurationError(f"the number of steps must be a whole number, and not negative, not {total!r}")
         self._workspace, self._path, self._total, self._progress = workspace, path, int(total), progress
         self._schedule, self._options = Schedule.parse(every), options
+        workspace._count_unfinished_step()
         if len(self):
             saving.rehearse(path, workspace._checkpoint(), workspace._contents.lineage, options)
 
@@ -99,6 +109,7 @@ class Steps:
         return max(self._total - self._finished(), 0)
 
     def __iter__(self) -> Iterator[int]:
+        self._workspace._count_unfinished_step()
         workspace, first, signals = self._workspace, self._finished(), HeldSignals(_announce)
         durably = dataclasses.replace(self._options, wait=True)
         bar = _progress.bar(self._total, is_wanted=self._progress if len(self) else False, initial=first, unit="step")
@@ -119,8 +130,10 @@ class Steps:
                     signals.let_through()
                     signals.hold()  # the handler has let the program go on
         except GeneratorExit:
-            if not _is_left_by_break(sys._getframe().f_back):
+            if (ending := _ending(sys._getframe().f_back)) is not Ending.BREAK:
                 workspace._unfinished_step = None
+            if ending is Ending.CUT_SHORT:
+                workspace.attrs["step"], workspace._was_cut_short = None, True
             if signals.pending:
                 background.wait_for_save(self._path)
             signals.let_through_soon()

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import itertools
 import signal
 import time
 import types
@@ -98,6 +99,35 @@ def test_a_step_that_is_left_is_not_saved_and_a_later_save_counts_it_unless_it_f
     ws.save()
     ws.save()
     assert saved_steps(path) == [3 if way == "exception" else 4]
+
+
+def test_a_further_loop_does_not_repeat_the_step_of_a_break(path):
+    ws = started(path)
+    for step in ws.steps(5):
+        if step == 2:
+            break
+    assert list(ws.steps(5)) == [3, 4]
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        lambda each: itertools.islice(each, 3),
+        lambda each: zip("abc", each, strict=False),
+        lambda each: zip(each, "abc", strict=False),
+    ],
+    ids=["islice", "zip ahead of it", "zip behind it"],
+)
+def test_after_a_loop_that_was_cut_short_the_count_is_never_guessed(path, cut):
+    ws = started(path)
+    for _ in cut(ws.steps(9)):
+        pass
+    for go_on in ws.save, lambda: ws.steps(9):
+        with pytest.raises(pyws.ConfigurationError, match="cut short"):
+            go_on()
+    ws.attrs["step"] = 3
+    ws.save()
+    assert saved_steps(path) == [3]
 
 
 RUN = """
