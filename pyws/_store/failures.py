@@ -2,11 +2,13 @@
 
 import atexit
 import contextlib
+import functools
 import os
 import sys
 import warnings
 from concurrent.futures import Future
 
+from pyws._store import background
 from pyws._store.exit_status import set_failing
 
 
@@ -16,6 +18,7 @@ class Outcome(Future[None]):
         self.path, self.owner = path, owner
         self.error: Exception | None = None
         self.set_running_or_notify_cancel()
+        _watch_exit_of_worker(os.getpid())
 
     def record(self, error: Exception) -> None:
         """Apart from `settle`, which takes the future's lock: a signal handler may have interrupted its holder."""
@@ -66,6 +69,25 @@ def raise_unread(path: str, owner: object, own: Outcome | None) -> None:
 def _report() -> None:
     for each in _unread if sys.stderr else ():
         print(f"pyws: exiting with status 1, as the save to {each.path!r} failed: {each.error}", file=sys.stderr)
+
+
+@functools.cache
+def _watch_exit_of_worker(process: int) -> None:
+    """A worker that `multiprocessing` forked ends by `os._exit`, which runs only that module's own finalizers."""
+    module = sys.modules.get("multiprocessing")
+    if module and module.parent_process() and module.get_start_method() != "spawn":
+        module.util.Finalize(None, _fail_worker, exitpriority=-sys.maxsize)
+
+
+def _fail_worker() -> None:
+    for path in list(background.saves):
+        background.wait_for_save(path)
+    if _unread:
+        try:
+            _report()
+            sys.stdout.flush()
+        finally:
+            os._exit(1)
 
 
 os.register_at_fork(after_in_child=_unread.clear)

@@ -295,6 +295,21 @@ def test_a_failure_that_nobody_read_fails_the_exit(path, then, status):
     assert (done.stdout, "exiting with status 1" in done.stderr) == ("flushed", bool(status))
 
 
+@pytest.mark.parametrize("length", [10, MIB], ids=["it fits", "it fails"])
+def test_a_failure_that_nobody_read_fails_the_exit_of_a_forked_worker(path, length):
+    code = """
+        import multiprocessing
+        def work():
+            limit(resource.RLIMIT_FSIZE, MIB)
+            (ws := pyws.Workspace()).arrays["u"] = np.ones(int(sys.argv[2]))
+            ws.save(sys.argv[1], wait=False)
+        (worker := multiprocessing.get_context("fork").Process(target=work)).start()
+        worker.join()
+        print(worker.exitcode)
+    """
+    assert int(run_python(code, path, length).stdout) == (length == MIB)
+
+
 @pytest.mark.parametrize("wait", [True, False])
 def test_a_finalizer_can_save_while_the_interpreter_shuts_down(path, wait):
     code = f"""
