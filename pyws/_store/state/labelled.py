@@ -48,21 +48,20 @@ def _coordinate_fields(value: Any) -> Fields:
 
 def coordinates(coords: Any, indexes: Any) -> Any:
     xarray, pandas, made = _xarray(), importlib.import_module("pandas"), {}
+    kinds = importlib.import_module("xarray.indexes")
     variables = {name: typed(each, xarray.Variable) for name, each in typed(coords, dict).items()}
     for name, labels in typed(indexes, dict).items():
         (dimension,), given = variables[name].dims, variables[name]
         if isinstance(data := given.data, np.ndarray):
             solid(data)
         if labels is None:
-            index = xarray.indexes.PandasIndex.from_variables({name: given}, options={})
+            index = kinds.PandasIndex.from_variables({name: given}, options={})
         elif len(typed(labels, pandas.Index)) != given.size:
             raise ValueError("an index does not fit its coordinate")
         elif isinstance(labels, pandas.MultiIndex):
-            index = xarray.indexes.PandasMultiIndex(
-                labels, dimension, {level: variables[level].dtype for level in labels.names}
-            )
+            index = kinds.PandasMultiIndex(labels, dimension, {level: variables[level].dtype for level in labels.names})
         else:
-            index = xarray.indexes.PandasIndex(labels.rename(name), dimension, given.dtype)
+            index = kinds.PandasIndex(labels.rename(name), dimension, given.dtype)
         for member, variable in index.create_variables(variables).items():
             variables[member], made[member] = variable, index
     return xarray.Coordinates(variables, made)

@@ -1,5 +1,6 @@
 """Codecs for pandas. Its objects copy shared memory before a write only if they made the sharing, so none is tied."""
 
+import contextlib
 import datetime
 import functools
 import importlib
@@ -161,7 +162,10 @@ def _text_fields(value: Any) -> Fields:
 def _texts(values: Any, storage: Any, misses_nan: Any) -> Any:
     """Without pyarrow, the same texts are kept by Python."""
     storage = typed(storage, str) if importlib.util.find_spec("pyarrow") else "python"
-    dtype = _pandas().StringDtype(storage, np.nan) if misses_nan else _pandas().StringDtype(storage)
+    dtype = _pandas().StringDtype(storage)
+    if misses_nan:
+        with contextlib.suppress(TypeError):  # before pandas 2.3, missing text is always NA
+            dtype = _pandas().StringDtype(storage, np.nan)
     if set(map(type, _column(solid(values)))) - {str, np.str_, type(None)}:
         raise TypeError("a column of text holds something else")
     return _pandas().array(values, dtype)
