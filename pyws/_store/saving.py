@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from pyws._errors import StoreConflictError, StoreCorruptError, WorkspaceError
-from pyws._store import background, compression
+from pyws._store import background, compression, shutdown
 from pyws._store.attrs import json_attrs
 from pyws._store.catalogue import Contents, encode_json
 from pyws._store.checkpoint import Checkpoint
@@ -172,6 +172,7 @@ def _may_leave_to_a_thread() -> bool:
 
 def save(path: str, capture: Callable[[], Checkpoint], lineage: Lineage, options: Options) -> Outcome | None:
     """The changed blocks reach the page cache before this returns, so the caller may go on changing the arrays."""
+    shutdown.let_libraries_import()
     outcome = None if options.wait else Outcome(os.path.realpath(path), lineage)
     while True:
         this = _Save(path, lineage, options)

@@ -330,3 +330,18 @@ def test_a_file_imports_only_the_libraries_that_it_needs_and_names_a_missing_one
 def test_a_workspace_pickles_with_them():
     (ws := pyws.Workspace()).state.update(examples())
     assert described(pickle.loads(pickle.dumps(ws)).state) == described(examples())
+
+
+def test_a_finalizer_can_save_them_while_the_interpreter_shuts_down(path):
+    code = f"""
+        sys.path.insert(0, {str(ROOT)!r})
+        from tests.store.test_codecs import examples
+        class Saver:
+            def __del__(self):
+                self.ws.save(self.path)
+        saver = Saver()
+        saver.ws, saver.path = pyws.Workspace(), sys.argv[1]
+        saver.ws.state.update(examples())
+    """
+    assert run_python(code, path).stderr == ""
+    assert described(pyws.load(path).state) == described(examples())
