@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import threadpoolctl
 
 from pyws._fusion.backends.workers import start_workers
+from pyws._system.current import system
 from pyws._system.limits import usable_cpus
 
 _BINDINGS = "OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY"
@@ -28,16 +29,15 @@ def _openmp_places() -> set[int]:
 @contextlib.contextmanager
 def _unbound() -> Iterator[bool]:
     """OpenMP, when told to bind, pins the thread that loads it to one CPU. Its places are what the process had."""
-    if sys.platform == "linux" and any(name in os.environ for name in _BINDINGS):
-        own = os.sched_getaffinity(0)
-        if not (places := _openmp_places()) <= own:
-            os.sched_setaffinity(0, own | places)
-            try:
-                yield True
-            finally:
-                os.sched_setaffinity(0, own)
-            return
-    yield False
+    own = system.own_cpus() if any(name in os.environ for name in _BINDINGS) else None
+    if own is None or (places := _openmp_places()) <= own:
+        yield False
+        return
+    system.run_on(own | places)
+    try:
+        yield True
+    finally:
+        system.run_on(own)
 
 
 def usual_threads(asked: int = 0) -> int:

@@ -34,6 +34,9 @@ class System(Protocol):
         """The most mappings that a process may have, if this one has about as many, or else 0."""
 
     def cpu_limit(self) -> float: ...
+    def own_cpus(self) -> set[int] | None:
+        """Those that this thread is kept on, or None if the system has no such thing."""
+
     def run_on(self, cpus: set[int]) -> None: ...
 
 

@@ -87,5 +87,9 @@ def cpu_limit() -> float:
     return os.cpu_count() or 1
 
 
+def own_cpus() -> set[int] | None:
+    return None
+
+
 def run_on(cpus: set[int]) -> None:
     raise OSError(errno.ENOSYS, "macOS cannot keep a thread on chosen CPUs")

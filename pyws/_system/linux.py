@@ -135,5 +135,9 @@ def cpu_limit() -> float:
     return min([len(os.sched_getaffinity(0)), *_cgroup_quotas()])
 
 
+def own_cpus() -> set[int] | None:
+    return os.sched_getaffinity(0)
+
+
 def run_on(cpus: set[int]) -> None:
     os.sched_setaffinity(0, cpus)
