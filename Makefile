@@ -115,8 +115,9 @@ oldest: build/python-3.11 .venv/built
 newest: build/python-3.15
 	checks/test_elsewhere.sh --fresh $(CURDIR)/$</bin/python
 
+# The compiler takes longer to optimise than the tests would gain.
 free-threaded: build/python-free-threaded .venv/built
-	checks/test_elsewhere.sh $(CURDIR)/$</bin/python
+	CFLAGS='-O0 -fwrapv -DNDEBUG' checks/test_elsewhere.sh $(CURDIR)/$</bin/python
 
 # What the checks share. Installers cannot work side by side in one place, so this comes before `make --jobs`.
 environments: $(addprefix .venv/with-,test lint docs wheel suites) $(addprefix build/python-,3.11 3.15 free-threaded)

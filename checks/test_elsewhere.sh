@@ -42,5 +42,7 @@ case $mode in
         export TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1
         setarch --addr-no-randomize env LD_PRELOAD="$(cc -print-file-name=libtsan.so)" "${pytest[@]}" \
             --capture=sys tests/fusion/test_{floating_point,programs,schedules,threads}.py -k "not fork and not generated" ;;
+    --darwin)  # these only compute, and reach nothing in the layer that the others do not
+        "${pytest[@]}" --ignore=tests/fusion/test_{operations,programs,rewriting,schedules}.py ;;
     *) "${pytest[@]}" ;;
 esac
