@@ -81,7 +81,9 @@ def _run(program: list[str], is_module: bool, fuses: bool, workspace: Workspace,
                 # What `python -m` itself calls; run_module would restore __main__ under the program's other threads.
                 runpy._run_module_as_main(program[0] if is_module else "__main__", is_module)  # type: ignore[attr-defined]
             else:
-                vars(main).update(__file__=path, __cached__=None)
+                main.__file__ = path
+                if sys.version_info < (3, 15):
+                    vars(main)["__cached__"] = None
                 if path.endswith(".pyc"):
                     main.__loader__ = compiled = SourcelessFileLoader("__main__", path)
                     exec(compiled.get_code("__main__") or "", vars(main))
