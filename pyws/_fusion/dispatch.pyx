@@ -4,7 +4,7 @@
 cimport numpy as cnp
 from cpython.object cimport PyObject
 
-from pyws._fusion.following cimport class_attribute, followed, followed_callable
+from pyws._fusion.following cimport class_attribute, followed, followed_callable, has_large
 from pyws._fusion.lookups cimport has_usual_attributes, is_collection, is_silent_attribute
 from pyws._fusion.record.arrays cimport MOST_DIMS, fields, size_of, type_number, type_of
 from pyws._fusion.record.operands cimport INERT, OTHER, PLAIN, is_array, is_large, is_pending, is_python_number, kind_of
@@ -59,13 +59,6 @@ cdef tuple ufunc_entry = (int(functions.UFUNC.way), functions.UFUNC.target)
 cdef inline bint is_quiet(ufunc) except -1:
     """Whether its loops neither raise nor run Python code."""
     return ufunc in numpys_ufuncs or actions.is_quiet_scipy(ufunc)
-
-
-cdef bint has_large(tuple arguments) noexcept:
-    for argument in arguments:
-        if is_large(argument):
-            return True
-    return False
 
 
 cdef int kind_of_all(Tape tape, tuple arguments, dict keywords) except -1:
@@ -201,7 +194,7 @@ cdef object dispatch(Tape tape, function, tuple arguments, dict keywords):
             tape.stash.append(done)
             return DONE
     elif kind == PLAIN and way == FORWARDED:
-        copy = followed(tape, target, True)
+        copy = followed(tape, target, arguments)
         if copy is not None:
             return MethodType(copy, owner)
     if not is_blank(tape) and (kind != INERT or way == WRITING or way == LONE or may_write(owner, arguments, keywords)):
@@ -285,9 +278,9 @@ cdef object unlisted(Tape tape, function, tuple arguments, dict keywords):
         return as_method_call(tape, arguments, keywords)
     if type(function) is dispatcher_type:  # with plain arguments, nothing overrides NumPy's own function
         is_plain = type(function._implementation) is FunctionType and kind_of_all(tape, arguments, keywords) != OTHER
-        copy = followed(tape, function._implementation, has_large(arguments)) if is_plain else None
+        copy = followed(tape, function._implementation, arguments) if is_plain else None
     else:
-        copy = None if PyCFunction_Check(function) else followed_callable(tape, function, has_large(arguments))
+        copy = None if PyCFunction_Check(function) else followed_callable(tape, function, arguments)
     if copy is not None:
         return copy
     tape.flush(function)
@@ -313,7 +306,7 @@ cdef object read_attribute(Tape tape, thing, name):
         return UNDONE
     elif has_usual_attributes(type_of(thing)):
         found = class_attribute(type(thing), name)
-        getter = followed_callable(tape, found.fget, False) if type(found) is property else None
+        getter = followed_callable(tape, found.fget, (), thing) if type(found) is property else None
         if getter is not None:
             return getter(thing)
     tape.flush("an attribute may run other code")
@@ -323,7 +316,7 @@ cdef object read_attribute(Tape tape, thing, name):
 cdef object with_followed_method(Tape tape, thing, str name, tuple arguments):
     """The result of a special method that is written in Python, or UNDONE."""
     method = class_attribute(type(thing), name)
-    copy = followed_callable(tape, method, has_large(arguments)) if type(method) is FunctionType else None
+    copy = followed_callable(tape, method, arguments, thing) if type(method) is FunctionType else None
     return UNDONE if copy is None else copy(thing, *arguments)
 
 

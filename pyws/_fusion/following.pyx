@@ -6,11 +6,14 @@ from cpython.object cimport PyObject, PyTypeObject
 from pyws._fusion cimport gates
 from pyws._fusion.gates cimport is_recording
 from pyws._fusion.record.arrays cimport type_of
+from pyws._fusion.record.operands cimport is_large
 from pyws._system.clock cimport seconds_now
 
 import sys
 import sysconfig
+from collections import deque
 from functools import partial
+from gc import get_referents
 from types import FunctionType, MethodType, ModuleType
 
 from pyws._fusion.record.operators import NUMBER_OF
@@ -46,10 +49,12 @@ cdef enum Owner:
 
 cdef enum:
     MOST_COPIES = 8192
+    MOST_SEARCHED = 128  # objects around a call's arguments, for a large array
 
 # The seconds that a call may spend on rewriting are an allowance and a share of its time so far.
 cdef double ALLOWANCE = 0.03, SHARE = 0.02
 cdef double ALLOWANCE_WITH_ARRAYS = 0.15
+cdef double LIBRARYS_ALLOWANCE = -0.003  # it has many functions, so without arrays the share must pay for one
 
 cdef dict copies = {}  # by the id of the original code
 cdef dict users_of_numpy = {}  # whether a package imports it
@@ -134,26 +139,59 @@ cdef object with_code(function, code):
     return pyws_with_code(function, code)
 
 
-cdef bint is_worth_rewriting(Tape tape, Copy copy, function, bint has_arrays) except -1:
+cdef bint has_large(tuple arguments) noexcept:
+    for argument in arguments:
+        if is_large(argument):
+            return True
+    return False
+
+
+cdef bint holds_large(list things) except -1:
+    """Whether a large array is among the objects that are nearest to these."""
+    cdef Py_ssize_t index = 0
+    while index < min(len(things), MOST_SEARCHED):
+        thing = things[index]
+        if is_large(thing):
+            return True
+        if not has_many_items(thing) and not issubclass(type(thing), (type, ModuleType, FunctionType)):
+            things += [each for each in get_referents(thing) if type(each) is not str]
+        index += 1
+    return False
+
+
+cdef inline bint has_many_items(container) except -1:
+    """A subclass's own `__len__` must not run."""
+    kinds = [kind for kind in (list, tuple, dict, set, deque) if issubclass(type(container), kind)]
+    return bool(kinds) and kinds[0].__len__(container) > MOST_SEARCHED
+
+
+cdef bint is_worth_rewriting(Tape tape, Copy copy, function, tuple arguments, receiver) except -1:
     if copy.owner == PYWS or (copy.owner == UNRELATED and not hasattr(function, "__wrapped__")):
         return False
-    cdef double allowance = ALLOWANCE_WITH_ARRAYS if has_arrays else ALLOWANCE
-    is_forced = gates.are_all_open or tape.is_explaining
-    return is_forced or tape.rewriting < allowance + SHARE * (seconds_now() - tape.started)
+    if gates.are_all_open or tape.is_explaining:
+        return True
+    cdef double spent = tape.rewriting - SHARE * (seconds_now() - tape.started)
+    if spent < (LIBRARYS_ALLOWANCE if copy.owner == LIBRARY else ALLOWANCE):
+        return True
+    if spent >= ALLOWANCE_WITH_ARRAYS:
+        return False
+    copy.calls += 1
+    is_due = not copy.calls & (copy.calls - 1)  # the search is repeated less and less often
+    return is_recording(tape) or has_large(arguments) or (is_due and holds_large([receiver, *arguments]))
 
 
-cdef object followed(Tape tape, function, bint has_large):
-    """The copy of a Python function, or None if it is to run as it is."""
+cdef object followed(Tape tape, function, tuple arguments, receiver=None):
+    """The copy of a Python function, or None if it is to run as it is. `receiver` is a method's `self`."""
     cdef Copy copy = copy_for(function)
-    cdef bint is_needed = is_recording(tape)
     if copy.code is None:
-        if copy.obstacle is None and is_worth_rewriting(tape, copy, function, has_large or is_needed):
+        if copy.obstacle is None and is_worth_rewriting(tape, copy, function, arguments, receiver):
             rewrite(tape, copy, function)
         if copy.code is None:
-            if tape.is_explaining and copy.obstacle and has_large:
+            if tape.is_explaining and copy.obstacle and has_large(arguments):
                 tape.log.obstacles[copy.original] = copy.obstacle
             return None
-    return pyws_with_code(function, copy.code) if copy.gate.is_open(has_large) or is_needed else None
+    is_open = copy.gate.is_open(has_large(arguments)) or is_recording(tape)
+    return pyws_with_code(function, copy.code) if is_open else None
 
 
 cdef object class_attribute(type_, name):
@@ -162,18 +200,18 @@ cdef object class_attribute(type_, name):
     return <object>found if found else None
 
 
-cdef object followed_callable(Tape tape, thing, bint has_large):
+cdef object followed_callable(Tape tape, thing, tuple arguments, receiver=None):
     """The same for what wraps or binds a Python function."""
     if type(thing) is FunctionType:
-        return followed(tape, thing, has_large)
+        return followed(tape, thing, arguments, receiver)
     if isinstance(thing, Wrapper):
-        return followed_callable(tape, (<Wrapper>thing).function, has_large)
+        return followed_callable(tape, (<Wrapper>thing).function, arguments, receiver)
     if type(thing) is MethodType:
-        function = followed_callable(tape, thing.__func__, has_large)
+        function = followed_callable(tape, thing.__func__, arguments, thing.__self__)
         return None if function is None else MethodType(function, thing.__self__)
     if type_of(thing).tp_call == (<PyTypeObject*>partial).tp_call:
-        function = followed_callable(tape, thing.func, has_large)
+        function = followed_callable(tape, thing.func, arguments, thing)
         return None if function is None else partial(function, *thing.args, **thing.keywords)
     method = class_attribute(type(thing), "__call__")
-    function = followed(tape, method, has_large) if type(method) is FunctionType else None
+    function = followed(tape, method, arguments, thing) if type(method) is FunctionType else None
     return None if function is None else MethodType(function, thing)

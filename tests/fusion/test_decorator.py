@@ -3,12 +3,16 @@
 import asyncio
 import functools
 import inspect
+import linecache
 import pickle
+import types
 
 import numpy as np
 import pytest
 
 import pyws
+from pyws._fusion.calls import tell_passes_to
+from pyws._fusion.explanation import Tally
 from pyws._fusion.gates import open_all_gates
 from tests.fusion.comparing import assert_same, check, defined, logged
 from tests.support import run_python
@@ -127,3 +131,21 @@ def test_new_code_in_the_same_function_is_picked_up(x):
     old.__code__ = new.__code__
     assert_same(fused(x), x * 3 + 1)
     assert "1 pass" in fused.explain(x)
+
+
+@pytest.mark.parametrize("size, is_followed", [(100, False), (100_000, True)])
+def test_a_library_is_rewritten_only_where_it_has_large_arrays_in_reach(size, is_followed):
+    source = f"def doubled_{size}(box): return np.ones(100_000) * 2 + box.inner.array[0]"
+    filename = f"site-packages/boxes{size}.py"
+    linecache.cache[filename] = len(source), None, [source], filename
+    library = {"__name__": "boxes", "np": np}
+    exec(compile(source, filename, "exec"), library)
+    function, tally = library[f"doubled_{size}"], Tally()
+    box = types.SimpleNamespace(inner=types.SimpleNamespace(array=np.ones(size)))
+    open_all_gates(False)
+    tell_passes_to(tally)
+    try:
+        assert pyws.fused(lambda: function(box))()[0] == 3
+    finally:
+        tell_passes_to(None)
+    assert bool(tally.totals) == is_followed
