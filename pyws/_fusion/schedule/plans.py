@@ -131,5 +131,8 @@ def saving(recorded: Graph, plan: Plan, threads: int) -> float:
     numpys = sum(
         model.of_numpy(each.action, (each.output, *each.inputs)) * math.prod(each.shape) for each in recorded.statements
     )
-    own = sum(piece.work for each in plan.passes for piece in each.pieces) / threads
+    computing = sum(model.of_action(each.action) * math.prod(each.shape) for each in recorded.statements)
+    own = sum(piece.work for each in plan.passes for piece in each.pieces)
+    if 2 * computing > own:  # else it waits for memory, which more threads may not make faster
+        own /= threads
     return (numpys - own - costs.of_pass * len(plan.passes)) * costs.seconds
