@@ -19,7 +19,7 @@ from pyws._store.catalogue import Contents
 from pyws._store.checkpoint import Checkpoint, Materialised
 from pyws._store.entry import Entry, checked_dtype
 from pyws._store.extents import Range, union, without
-from pyws._store.file import check_can_create
+from pyws._store.file import check_can_create, read_exactly
 from pyws._store.format import BLOCK, HEADER_SIZE, corrupt, holds_no_commit, padded
 from pyws._store.lineage import Sighting
 from pyws._store.reader import Access, Allocate, base_of, in_ram
@@ -27,6 +27,7 @@ from pyws._store.snapshot import Snapshot, nothing_saved
 from pyws._store.state.classes import Allowed
 from pyws._store.values import absolute_path
 from pyws._system.current import system
+from pyws._system.mapping import Descriptor
 
 SMALLEST_ON_DISK = 1 << 20
 FITTING_SHARE = 0.8  # of the available memory: a checkpoint that needs more has its large arrays copied to a disk
@@ -46,9 +47,11 @@ class Request(NamedTuple):
 def holds_nothing_yet(path: str) -> bool:
     if not os.path.isfile(path):
         return not os.path.exists(path)
-    with open(path, "rb") as file:
-        start = file.read(HEADER_SIZE)
-    return holds_no_commit(path, start)
+    file = Descriptor(os.open(path, os.O_RDONLY))  # the built-in `open` is gone when a finalizer saves at shutdown
+    try:
+        return holds_no_commit(path, read_exactly(file.fd, 0, HEADER_SIZE))
+    finally:
+        file.close()
 
 
 def _open_saved(path: str, access: Access) -> Snapshot:

@@ -148,3 +148,17 @@ def test_a_reader_pickles_as_its_commit_while_it_stays_open(path):
     write(path, a=ramp(1))
     with pytest.raises(OSError, match="another file"):
         pickle.loads(message)
+
+
+def test_without_locks_a_finalizer_can_save_while_the_interpreter_shuts_down(path):
+    code = """
+        from pyws._store import pins
+        pins.why_locks_are_local = "fuse".format
+        class Saver:
+            def __del__(self):
+                self.ws.save(self.path)
+        saver = Saver()
+        saver.ws, saver.path = pyws.Workspace(), sys.argv[1]
+        saver.ws.attrs["step"] = 1
+    """
+    assert (run_python(code, path).stderr, pyws.load(path).attrs["step"]) == ("", 1)
