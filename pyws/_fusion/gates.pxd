@@ -17,7 +17,7 @@ cdef bint are_all_open
 
 cdef inline void charge(Tape tape) noexcept:
     """For one hook."""
-    tape.gain -= 4e-8
+    tape.gain -= 7e-8
     tape.idle_hooks += 1
 
 

@@ -8,6 +8,7 @@ from pyws._fusion.backends.boxes import Sharing
 from pyws._fusion.backends.tuning import tuning
 from pyws._fusion.lower.loops import lowered
 from pyws._fusion.record import replay
+from pyws._fusion.schedule.plans import saving
 from tests.fusion.comparing import check, logged, operations_in, sample
 from tests.support import run_python
 
@@ -152,3 +153,11 @@ def test_llvm_is_not_loaded_for_little_work_and_is_not_needed():
         print(fused(numpy.arange(30_000, dtype="f4") % 2))
     """
     assert run_python(code).stdout.split() == ["False", "0.25"]
+
+
+def test_numpys_short_rows_count_towards_the_saving(monkeypatch):
+    savings = []
+    monkeypatch.setattr(replay, "saving", lambda *arguments: savings.append(saving(*arguments)) or savings[-1])
+    replay.forget_plans()
+    check(lambda points: ((points[:, None] - points) ** 2).sum(-1), sample("f8", (800, 3), 1), threads=1)
+    assert min(savings) > 0

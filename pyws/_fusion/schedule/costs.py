@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 from pyws._fusion.backends.loop import Operation, Type, size_of
 from pyws._fusion.lower.passes import Reduction, Value, View, Write
+from pyws._fusion.schedule.graph import Statement
 
 
 @dataclass
 class Costs:
     seconds: float = 6e-11
     of_pass: float = 30_000  # looking a plan up, and starting its loops
+    of_row: float = 80  # NumPy's step from one run of the innermost axis to the next
     division: float = 8  # also a square root
     library_call: float = 30  # whatever stays a loop of NumPy's that is not mere arithmetic
     cached_access: float = 2  # loading or storing eight bytes
@@ -51,9 +53,12 @@ def _of_access(view: View) -> float:
     return costs.strided_access if nearest > size else costs.cached_access * nearest / 8
 
 
-def of_numpy(action: Operation | Reduction, operands: tuple[View, ...]) -> float:
+def of_numpy(statement: Statement) -> float:
     """One element of a statement that runs alone."""
-    return of_action(action) + sum(map(_of_access, operands))
+    operands, axes = (statement.output, *statement.inputs), statement.axes()
+    row = statement.shape[axes[-1]] if axes else 1
+    has_rows = len(axes) > 1 and any(view.strides[axes[-2]] != view.strides[axes[-1]] * row for view in operands)
+    return of_action(statement.action) + sum(map(_of_access, operands)) + has_rows * costs.of_row / row
 
 
 def of_point(values: tuple[Value, ...], writes: tuple[Write, ...]) -> float:

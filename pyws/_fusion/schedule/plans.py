@@ -128,9 +128,7 @@ def lifetimes(plan: Plan) -> Iterator[Lifetime]:
 
 def saving(recorded: Graph, plan: Plan, threads: int) -> float:
     """An estimate of the seconds by which the plan beats NumPy, recording included."""
-    numpys = sum(
-        model.of_numpy(each.action, (each.output, *each.inputs)) * math.prod(each.shape) for each in recorded.statements
-    )
+    numpys = sum(model.of_numpy(each) * math.prod(each.shape) for each in recorded.statements)
     computing = sum(model.of_action(each.action) * math.prod(each.shape) for each in recorded.statements)
     own = sum(piece.work for each in plan.passes for piece in each.pieces)
     if 2 * computing > own:  # else it waits for memory, which more threads may not make faster
