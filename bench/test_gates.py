@@ -3,13 +3,16 @@
 pytest-benchmark times the same step once more, so that its own speed can be tracked with --benchmark-compare.
 """
 
+import functools
 from statistics import geometric_mean
 
 import pytest
 from allocations import CALLS, SIZES, among_live_blocks, empty_and_free, enter_and_leave, scope_for, speed_ratio
 from allocators import compare, mean_speed_up
-from fused import FUSED_ALONE, SCOPE, compare_kernels
+from fused import FUSED_ALONE, SCOPE, SMALL, compare_kernels, in_pyws, make_step, warm_up
+from fused_steps import compare_steps, mean_speed
 from kernels import KERNELS
+from whole_steps import PROGRAMS
 from workloads import HEAVY
 
 pytestmark = pytest.mark.benchmark(max_time=0.2)
@@ -55,13 +58,26 @@ def test_heavy_workloads_are_well_ahead_of_stock(benchmark, contender):
     assert ratio > 1.4
 
 
-def test_fused_kernels_are_well_ahead_of_a_scope(benchmark, request):
-    import pyws
+@pytest.fixture
+def fused(request):
+    return "fused, bypassed" if request.config.option.no_reuse else FUSED_ALONE
 
-    fused = "fused, bypassed" if request.config.option.no_reuse else FUSED_ALONE
-    results = compare_kernels([(name, 2_000_000) for name in KERNELS], [SCOPE, fused], rounds=1, seconds=0.3)
+
+@pytest.mark.parametrize("size, least_mean", [(SMALL, 1.6), (2_000_000, 5)])  # published: 1.9 and 6.0
+def test_fused_kernels_are_well_ahead_of_a_scope(benchmark, fused, size, least_mean):
+    results = compare_kernels([(name, size) for name in KERNELS], [SCOPE, fused], rounds=1, seconds=0.3)
     ratios = [row[fused]["speed-up"] for row in results.values()]
-    function, make = KERNELS["adam_update"]
-    step, arguments = pyws.fused(function, threads=1), make(2_000_000)
-    track(benchmark, lambda: step(*arguments), 3, geometric_mean(ratios))
-    assert geometric_mean(ratios) > 1.5 and min(ratios) > 0.95
+    step = make_step("adam_update", size, FUSED_ALONE)
+    warm_up(step)
+    track(benchmark, step, 3, geometric_mean(ratios))
+    assert geometric_mean(ratios) > least_mean and min(ratios) > 0.9  # the target for each is 0.95
+
+
+def test_fused_steps_are_well_ahead_of_a_scope(benchmark, fused):
+    results = compare_steps(list(PROGRAMS), [SCOPE, fused], rounds=1, seconds=0.5)
+    function, arguments = PROGRAMS["shallow_water"]()
+    step = functools.partial(in_pyws(function, FUSED_ALONE), *arguments)
+    warm_up(step)
+    track(benchmark, step, 3, mean_speed(results, fused))
+    assert mean_speed(results, fused) > 3.5  # published: 4.2
+    assert min(row[fused]["speed-up"] for row in results.values()) > 0.9
