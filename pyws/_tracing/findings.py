@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from pyws._text import format_bytes
-from pyws._tracing.stacks import Frame
+from pyws._tracing.stacks import NOWHERE, Frame
 from pyws._tracing.summary import Report
 
 _SHORTEST_TIMED = 0.1  # seconds; fewer samples say nothing
@@ -63,13 +63,14 @@ def _about_fusing(report: Report) -> Iterator[str]:
         f"{in_passes / total:.0%} of the time went to fused passes, {in_numpy / total:.0%} to NumPy and other compiled "
         f"code, and {elsewhere / total:.0%} to everything else."
     )
-    unfused = max(report.splits, key=lambda each: each.in_numpy + each.elsewhere)
+    unfused = max(report.splits, key=lambda each: (each.frame != NOWHERE, each.in_numpy + each.elsewhere))
     share = (unfused.in_numpy + unfused.elsewhere) / total
     yield f"Outside passes, the dearest line is in {_function(unfused.frame)}, with {share:.0%} of the time."
-    for each in report.passes[:_MOST_NAMED]:
-        if each.seconds >= total / 20:
-            ended = f"{each.seconds / total:.0%} went to passes that ended in {_function(each.frame)}: {each.reason}."
-            yield f"{ended} {advice_for(each.reason)}".strip()
+    dearest = [each for each in report.passes[:_MOST_NAMED] if each.seconds >= total / 20]
+    for reason in dict.fromkeys(each.reason for each in dearest):
+        alike = [each for each in dearest if each.reason == reason]
+        share, places = sum(each.seconds for each in alike) / total, ", ".join(_place(each.frame) for each in alike)
+        yield f"{share:.0%} went to passes that ended at {places}: {reason}. {advice_for(reason)}".strip()
 
 
 def _about_memory(report: Report) -> Iterator[str]:

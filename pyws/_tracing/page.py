@@ -57,7 +57,7 @@ def _row(site: Site) -> str:
 
 def _fused_times(report: Report) -> str:
     lines = [
-        f"<td>{text(each.frame.function)}</td>{_place_cells(each.frame)}{_seconds_cells(*each[1:])}"
+        f"{_place_cells(each.frame)}<td>{text(each.frame.function)}</td>{_seconds_cells(*each[1:])}"
         for each in report.splits[:MOST_TIMED]
     ]
     passes = [
@@ -69,7 +69,7 @@ def _fused_times(report: Report) -> str:
     ]
     return (
         "<h2>The dearest lines <small>A pass counts for the line that ended it.</small></h2>"
-        + _table("times", ("function", "line", "source", "in passes", "in NumPy", "elsewhere"), lines)
+        + _table("times", ("line", "source", "function", "in passes", "in NumPy", "elsewhere"), lines)
         + "<h2>What ended the dearest passes</h2>"
         + _table("passes", ("line", "source", "time", "passes", "why"), passes)
     )

@@ -27,7 +27,7 @@ def package_of(filename: str) -> str | None:
     for index, part in enumerate(parts[:-1]):
         if part in ("site-packages", "dist-packages"):
             return parts[index + 1]
-    if filename.startswith(_PYWS):
+    if filename.startswith(_PYWS) or parts[-2:] == ["bin", "pyws"]:
         return "pyws"
     return "python" if filename.startswith((_STANDARD_LIBRARY, "<frozen ")) else None
 

@@ -81,6 +81,12 @@ def activity_at(code: CodeType, offset: int) -> Activity:
     return Activity.STREAMING if callee in _STREAMING_CALLS else Activity.OTHER
 
 
+def _is_own_thread(frames: list[tuple[str, int, str]]) -> bool:
+    """A ticker, or the compiler, which the program does not wait for."""
+    is_compiler = any(name == "_compile_waiting" and package_of(filename) == "pyws" for filename, _, name in frames)
+    return is_compiler or frames[0][0] == ticker.__file__
+
+
 class Timing:
     """NumPy releases the GIL for a large array, so a sample finds the thread at the very instruction."""
 
@@ -97,7 +103,7 @@ class Timing:
         if self._recorder.milestones_reported < self._recorder.milestones_passed:  # the program waits for its report
             return 0
         for frames, code, offset in threads:
-            activity = Activity.WAITING if frames[0][0] == ticker.__file__ else activity_at(code, offset)
+            activity = Activity.WAITING if _is_own_thread(frames) else activity_at(code, offset)
             if activity is not Activity.WAITING:
                 frame = up_to_blamed(trimmed(frames))[-1]
                 self._seconds[frame] += self._last - began

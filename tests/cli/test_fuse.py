@@ -85,3 +85,4 @@ def test_the_report_says_what_ended_the_dearest_passes(tmp_path):
     findings, _, tables = (tmp_path / "report.html").read_text().partition("The dearest lines")
     assert "to fused passes" in findings and "make it a local variable" in findings
     assert "in NumPy" in tables and "v = np.tanh(u) * 2 + np.sin(u)" in tables
+    assert "llvmlite" not in tables.partition("What ended")[0]
