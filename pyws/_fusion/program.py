@@ -73,22 +73,26 @@ def arm_loops() -> None:
                 return
 
 
-def _arm_running(frame: FrameType | None) -> None:
+def _callers(frame: FrameType | None) -> Iterator[tuple[CodeType, dict[str, Any]]]:
     while frame:
-        code = frame.f_code
-        if may_be_armed(code, frame.f_globals):
-            if not _functions.get(code):
-                found = [each for each in _users_functions() if each.__code__ is code] or gc.get_referrers(code)
-                _functions[code] = weakref.WeakSet(each for each in found if type(each) is FunctionType)
-            for function in list(_functions[code]):
-                Entry.arm(function)
+        yield frame.f_code, frame.f_globals
         frame = frame.f_back
 
 
+def _arm(code: CodeType) -> None:
+    if not _functions.get(code):
+        found = [each for each in _users_functions() if each.__code__ is code] or gc.get_referrers(code)
+        _functions[code] = weakref.WeakSet(each for each in found if type(each) is FunctionType)
+    for function in list(_functions[code]):
+        Entry.arm(function)
+
+
 def _sample() -> float:
+    """It lets go of the frames first, as one that is held keeps its variables alive after it has returned."""
     started = time.thread_time()
-    for frame in sys._current_frames().values():
-        _arm_running(frame)
+    for code, namespace in [each for frame in sys._current_frames().values() for each in _callers(frame)]:
+        if may_be_armed(code, namespace):
+            _arm(code)
     return max(_SAMPLE_SECONDS, min(_RUN_TO_SAMPLE * (time.thread_time() - started), 1))
 
 
