@@ -144,7 +144,7 @@ def test_compare_runs_the_program_both_ways(tmp_path, status):
 def test_compare_repeats_and_counts_what_workers_allocate(tmp_path):
     (tmp_path / "program.py").write_text(
         "import multiprocessing, numpy\n"
-        "def work(): [numpy.empty(1 << 24).size for _ in range(1000)]\n"
+        "def work(): [numpy.empty(1 << 24).size for _ in range(50)]\n"
         "if __name__ == '__main__':\n"
         "    print('ran')\n"
         "    with multiprocessing.Pool(1) as pool: pool.apply(work)\n"

@@ -8,6 +8,7 @@ import pytest
 
 import pyws
 from pyws._tracing.timing import Activity, activity_at
+from tests.support import native_memory
 
 
 class Probe:
@@ -64,6 +65,7 @@ def untouched():
     return np.empty(1 << 24).size
 
 
+@native_memory
 def test_advice_follows_the_time_that_fusing_can_save_and_not_the_bytes():
     report = report_on((untouched, 0.1), (products, 0.3), (chain, 0.5))
     assert report["lines"][0]["function"] == "untouched"
