@@ -90,6 +90,9 @@ class Usage:
             bisect.insort(self.holes, hole)
 
 
+MOST_TIGHT_TRIES = 16  # of holes that fit only if they start well: aligning leaves many that never do
+
+
 class Space:
     """Hands out the gaps between the ranges that are in use. An interrupt can lose a gap, but never repeat one."""
 
@@ -100,9 +103,10 @@ class Space:
         return [(start, start + length) for length, start in self._holes]
 
     def take_hole(self, length: int, alignment: int, below: int) -> int | None:
-        """The offset of the best fit that ends below a limit, if there is one."""
+        """The offset of a close fit that ends below a limit, if there is one."""
         length += -length % ALIGNMENT
-        for index in range(bisect.bisect_left(self._holes, (length, 0)), len(self._holes)):
+        tight, roomy = (bisect.bisect_left(self._holes, (room, 0)) for room in (length, length + alignment - ALIGNMENT))
+        for index in itertools.chain(range(tight, roomy)[:MOST_TIGHT_TRIES], range(roomy, len(self._holes))):
             room, start = self._holes[index]
             offset = start + -start % alignment
             if offset + length <= min(start + room, below):
