@@ -102,7 +102,7 @@ class Writer:
         self._is_first = base is not None and not slot.commit
         if base is None:
             self._begin_draft(Commit(), starts_empty)
-        elif file.why_locks_fail:
+        elif file.why_locks_fail or base.damage:  # in place, it would write over what is left of the damaged version
             is_kept = (keep or base.keeping.keep) > 1 or base.keeping.tags  # or it would be copied only to be dropped
             bare = Commit(newest=base.newest, keeping=base.keeping._replace(abandoned=frozenset()))
             self._begin_draft(base if is_kept else bare, starts_empty)
