@@ -39,7 +39,9 @@ case $mode in
     --threads)
         # ThreadSanitizer needs a fixed layout of the address space, and cannot follow threads that a fork starts.
         # It sees nothing of generated code.
-        export TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1
+        # Nor does it see the lock under which glibc frees an ended thread's variables.
+        echo race:_dl_deallocate_tls > suppressions
+        export TSAN_OPTIONS=halt_on_error=1:suppressions=$copy/suppressions OPENBLAS_NUM_THREADS=1
         setarch --addr-no-randomize env LD_PRELOAD="$(cc -print-file-name=libtsan.so)" "${pytest[@]}" \
             --capture=sys tests/fusion/test_{floating_point,programs,schedules,threads}.py -k "not fork and not generated" ;;
     --darwin)  # these only compute, and reach nothing in the layer that the others do not

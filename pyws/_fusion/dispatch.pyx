@@ -7,7 +7,7 @@ from cpython.object cimport PyObject
 from pyws._fusion.following cimport class_attribute, followed, followed_callable, has_large
 from pyws._fusion.lookups cimport has_usual_attributes, is_collection, is_silent_attribute
 from pyws._fusion.record.arrays cimport MOST_DIMS, fields, size_of, type_number, type_of
-from pyws._fusion.record.operands cimport INERT, OTHER, PLAIN, is_array, is_large, is_pending, is_python_number, kind_of
+from pyws._fusion.record.operands cimport INERT, OTHER, PLAIN, is_array, is_pending, is_python_number, kind_of
 from pyws._fusion.record.sites cimport watched_flags
 from pyws._fusion.record.syntax cimport operate_on_named
 from pyws._fusion.record.tape cimport is_blank

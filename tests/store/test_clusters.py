@@ -100,6 +100,7 @@ def two_hosts(tmp_path):
         yield tmp_path / "a/run.pyws", tmp_path / "b/run.pyws"
 
 
+@linux_layer_only("it reads the table of mounts")
 def test_two_hosts_on_fuse_lose_no_commit(two_hosts):
     first, second = (pyws.load(path, missing_ok=True) for path in two_hosts)
     first.save()

@@ -136,7 +136,8 @@ def test_a_handle_stays_whole_or_refuses_whatever_stops_a_change(path, name, tro
                     store.commit()
                 for extra in range(3):
                     del store[f"extra{extra}"]
-                if "live" in store:
+                is_sealed = name == "close" and not owners[0].flags.writeable  # so no write to it can be lost
+                if "live" in store and not is_sealed:
                     owners[0][:] = 2
                     assert (store["live"] == 2).all()
                     owners[0][:] = 1

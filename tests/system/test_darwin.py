@@ -108,6 +108,7 @@ def test_built_on_linux_it_makes_no_call_that_macos_lacks(tmp_path):
     code = """
         os.chdir(sys.argv[1])
         np._core.multiarray._set_madvise_hugepage(False)
+        import threadpoolctl  # it looks for /proc only where the platform is Linux
         os.path.exists("START")
         with pyws.trace():
             for fields in ({}, {"policy_location": "MMAP", "temp_file_path": "."}):

@@ -62,7 +62,8 @@ def products():
 
 
 def untouched():
-    return np.empty(1 << 24).size
+    for _ in range(200):  # more bytes in one call than the others take in all
+        np.empty(1 << 24)
 
 
 @native_memory
