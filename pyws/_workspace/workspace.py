@@ -76,6 +76,8 @@ class Workspace(Scoped, Saved):
     __module__ = "pyws"
     _remove_file: Callable[[], object] | None = None
 
+    _is_destroyed = False
+
     def __init__(
         self,
         config: WorkspaceConfiguration | None = None,
@@ -173,6 +175,7 @@ class Workspace(Scoped, Saved):
         if self._pool.open_scopes:
             raise ScopeError(f"workspace {self.id!r} is open in some thread or task; close it before destroying it")
         retire(self._pool, True)
+        self._is_destroyed = True
         self._drop_contents()
         release_heap(self._pool)
         if self._remove_file:
@@ -198,7 +201,7 @@ class Workspace(Scoped, Saved):
             raise OutOfMemoryError(describe_refusal(self._pool, error)) from None
 
     def _settings(self) -> dict[str, Any]:
-        if self._pool.retired:
+        if self._is_destroyed:  # a collection also retires the pool, perhaps just before its owner's finalizer saves
             raise ScopeError(f"workspace {self.id!r} was destroyed, and its arrays with it; save before destroying")
         config = self.config.__getstate__()
         return {"id": self.id, "config": config, "capacity": self._pool.capacity, "settled": self._pool.settled}

@@ -310,6 +310,22 @@ def test_a_failure_that_nobody_read_fails_the_exit_of_a_forked_worker(path, leng
     assert int(run_python(code, path, length).stdout) == (length == MIB)
 
 
+def test_a_finalizer_can_save_a_workspace_that_was_finalized_before_it(path):
+    code = """
+        import gc
+        class Run:
+            def __del__(self):
+                self.ws.save(sys.argv[1])
+        ws = pyws.Workspace()  # the older object is finalized first
+        ws.arrays["u"], run = np.ones(5), Run()
+        run.ws, run.cycle = ws, run
+        del ws, run
+        gc.collect()
+    """
+    assert run_python(code, path).stderr == ""
+    assert pyws.load(path).arrays["u"].sum() == 5
+
+
 @pytest.mark.parametrize("wait", [True, False])
 def test_a_finalizer_can_save_while_the_interpreter_shuts_down(path, wait):
     code = f"""
