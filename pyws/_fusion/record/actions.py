@@ -168,8 +168,8 @@ def for_reduction(ufunc: np.ufunc, code: str, wanted: str | None) -> Action | No
 
 
 class _Spy(np.ndarray[Any, Any]):
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **keywords: Any) -> Any:
-        return None if keywords else ufunc
+    def __array_ufunc__(self, *arguments: Any, **keywords: Any) -> Any:
+        return None if keywords else arguments[0]
 
 
 @functools.lru_cache(256, typed=True)
