@@ -16,6 +16,7 @@ from harness import MIB, ONE_BLAS_THREAD, in_rounds, machine, print_table
 from whole_steps import PROGRAMS
 
 RUN, FUSE = ["-m", "pyws", "run"], ["-m", "pyws", "run", "--fuse"]
+PRINT_PEAK = "\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"  # rusage includes the parent's
 NOTHING_TO_FUSE = {
     "empty": "pass",
     "pure Python": """
@@ -68,16 +69,13 @@ def steps_in(name, seconds):
 def timed(options, source):
     with tempfile.TemporaryDirectory() as directory:
         script = Path(directory, "script.py")
-        script.write_text(source)
+        script.write_text(source + PRINT_PEAK)
         env = (
             os.environ | ONE_BLAS_THREAD | {"OMP_NUM_THREADS": "2", "PYTHONPATH": str(Path(__file__).parent.resolve())}
         )
         start = time.perf_counter()
-        child = subprocess.Popen([sys.executable, *options, script], env=env)
-        _, status, usage = os.wait4(child.pid, 0)
-        child.returncode = status
-        assert not status, source
-        return {"seconds": time.perf_counter() - start, "peak": usage.ru_maxrss * 1024}
+        peak = subprocess.check_output([sys.executable, *options, script], env=env)
+        return {"seconds": time.perf_counter() - start, "peak": int(peak) * 1024}
 
 
 def compare(title, scripts, baseline, rounds):
