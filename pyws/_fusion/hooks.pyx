@@ -17,7 +17,7 @@ from pyws._fusion.record.views cimport is_view_key, item_of
 
 from types import MethodType
 
-from pyws._fusion.iteration import endless_phases, iterate, phases, unpackable  # no-cython-lint
+from pyws._fusion.iteration import endless_phases, iterate, named_phases, phases, unpackable  # no-cython-lint
 from pyws._fusion.record.operators import NUMBER_OF, OPERATORS
 
 
@@ -29,7 +29,7 @@ cdef extern from "_fusion/answer.h":
 
 cnp.import_array()
 
-cdef object ANSWER = pyws_new_answer(), UNDONE = calls.UNDONE
+cdef object ANSWER = pyws_new_answer(), UNDONE = calls.UNDONE, builtin_sum = sum
 cdef int ADD = NUMBER_OF["Add"], MULTIPLY = NUMBER_OF["Mult"]
 cdef tuple in_place_methods = tuple([f"__i{each.method}__" for each in OPERATORS])
 cdef tuple in_place_functions = tuple([each.in_place for each in OPERATORS])
@@ -89,7 +89,57 @@ def fenced(value):
 
 def only_collects(function):
     """Whether it may be given a rewritten generator."""
-    return function is tuple or function is list
+    return function is tuple or function is list or function is builtin_sum
+
+
+def shared_phases(iterable, pattern):
+    """For the generator that `given_to` gets next."""
+    result = named_phases(iterable, pattern)
+    put(result)
+    return result
+
+
+def given_to(function, generator):
+    own_phases = take()
+    return Terms(generator, own_phases) if function is builtin_sum else generator
+
+
+@cython.final
+cdef class Terms:
+    """Items for Python's `sum`. The arrays at their start are added here, and it gets their total as its first item."""
+
+    cdef object iterator, phases
+    cdef list waiting  # the first item that was not added here
+    cdef bint has_started
+
+    def __cinit__(self, iterable, phases=None):
+        self.iterator, self.phases, self.waiting = iter(iterable), phases, []
+
+    cdef object added(self, total, item):
+        """Nothing may be pending while a generator runs its original parts."""
+        if not is_array(item) or (self.phases is not None and not self.phases.is_fused):
+            return None
+        return operate(current(), ADD, total, item, False)
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        cdef Tape tape = current()
+        item = self.waiting.pop() if self.waiting else next(self.iterator)
+        total = None if self.has_started else self.added(0, item)
+        self.has_started = True
+        if total is None:
+            if not is_blank(tape):
+                tape.flush(builtin_sum)
+            return item
+        for item in self.iterator:
+            longer = self.added(total, item)
+            if longer is None:
+                self.waiting.append(item)
+                break
+            total, longer, item = longer, None, None
+        return answered(tape, total, 0)
 
 
 def unbound():
@@ -319,9 +369,16 @@ def update_attribute(int operator, tuple place, value):
     setattr(place[0], place[1], fenced(updated(hooked(), operator, place[2], value)))
 
 
+cdef inline bint starts_with_large(items) except -1:
+    return (type(items) is list or type(items) is tuple) and len(items) and is_large(items[0])
+
+
 def call(function, /, *arguments, **keywords):
     cdef Tape tape = hooked()
     cdef Py_ssize_t index
+    if function is builtin_sum and len(arguments) == 1 and not keywords and starts_with_large(arguments[0]):
+        tape.stash.append(Terms(arguments[0]))
+        return function
     callee = calls.dispatch(tape, function, arguments, keywords)
     if callee is calls.DONE:
         return answered(tape, tape.stash.pop(), len(arguments) + len(keywords))

@@ -109,9 +109,14 @@ cdef class Items:
 
 @cython.final
 cdef class Phases:
-    """Each phase leaves for the loop which body to run, and the items."""
+    """Each phase tells which body to run, and its items. A loop has no names for them, and finds them on the stash."""
 
     cdef Items items
+    cdef bint has_names
+
+    @property
+    def is_fused(self):
+        return not self.items.is_plain
 
     def __iter__(self):
         return self
@@ -119,6 +124,8 @@ cdef class Phases:
     def __next__(self):
         if self.items.is_exhausted:
             raise StopIteration
+        if self.has_names:
+            return not self.items.is_plain, self.items
         cdef list stash = current().stash
         stash.append(self.items)
         stash.append(not self.items.is_plain)
@@ -142,8 +149,15 @@ cdef Phases phases_of(Items items):
 
 
 def iterate(iterable, pattern):
-    """For a comprehension."""
+    """For a later `for` of a comprehension."""
     return items_of(iterable, pattern, False)
+
+
+def named_phases(iterable, pattern):
+    """For its first."""
+    cdef Phases result = phases_of(items_of(iterable, pattern, False))
+    result.has_names = True
+    return result
 
 
 def phases(iterable, pattern, bint escapes):

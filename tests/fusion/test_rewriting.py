@@ -62,6 +62,9 @@ SNIPPETS = [
     *("r = [5][spy]", "r = a[spy]", "r = a[spy:][0]", "r = f'{spy}'", "r = spy.missing", "r = spy[0]", "spy[0] += 1"),
     *("r = 1 in spy", "r = 2 > spy", "r = 1 < 2 > spy", "r = 1 + spy", "r = len(spy)", "r = list(zip(spy, 'c'))"),
     *("r = dict(**spy)", "r = max(*spy)", "r = hasattr(spy, 'other')", "r = range(spy)", "assert spy", "r = [1] * spy"),
+    *("r = sum([a, a * 2, spy, 1])", "r = sum(each for each in (a * 2, a, spy))", "r = sum(a * k for k in ())"),
+    *("r = sum(a.__iadd__(1) for k in range(3))", "r = sum((a * 2, 1, 0.5, a))", "r = sum(0.1 for k in range(10))"),
+    "r = [sorted(locals()) for k in range(2)]",
     "with spy:\n    a += 1\n    raise KeyError",
     "for k in spy:\n    a += 1",
     "for k, (m, n) in enumerate([spy]):\n    a += 1",
@@ -183,9 +186,43 @@ def test_a_loop_changes_between_its_bodies_without_losing_an_item(x):
     assert_same(pyws.fused(work)(x), work(x))
 
 
+def test_a_long_comprehension_changes_between_its_parts_without_losing_an_item(x):
+    def work(a):
+        items = [(k, j, runs_as_copy(), a * k if k == 9 else 0) for k in range(30_000) if k % 3 == 0 for j in (1, 2)]
+        return [(k, j, last) for k, j, _, last in items], {k: -k for k in range(30_000)}, [each[2] for each in items]
+
+    def runs_as_copy():
+        return sys._getframe().f_code is not original
+
+    original = runs_as_copy.__code__
+    pyws._fusion.gates.open_all_gates(False)
+    *ours, were_rewritten = pyws.fused(work)(x)
+    assert_same(ours, list(work(x)[:2]))
+    assert not all(were_rewritten)
+
+
+def test_sum_records_nothing_while_its_generator_runs_as_the_original(x):
+    def work(a):
+        return sum(a.__iadd__(1) for k in range(30_000) if k % 1000 == 999)
+
+    pyws._fusion.gates.open_all_gates(False)
+    assert_same(pyws.fused(work)(x.copy()), work(x.copy()))
+
+
+@pytest.mark.parametrize(
+    "work", [lambda a: sum(a[k : k - 3] for k in range(3)) * 2, lambda a: sum([a[:-3], a[1:-2], a[2:-1]]) * 2]
+)
+def test_pythons_sum_of_arrays_joins_the_pass(x, work):
+    (run,) = check(work, x)
+    assert operations_in([run]) == ["add", "add", "add", "multiply"]
+
+
 @pytest.mark.parametrize(
     "work",
     [
+        lambda a, b: sum(each for each in (a.T * 2, b, a.T)),
+        lambda a, b: sum([b * 2, a.T, b]),
+        lambda a, b: sum(each * k for each, k in ((b.astype("f4"), 2), (a.T, 3))),
         lambda a, b: a.T * 2 + b,
         lambda a, b: b + a.T * 2,
         lambda a, b: (a.T * 2 + b).sum(axis=1),

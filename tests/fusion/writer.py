@@ -60,7 +60,7 @@ EXPRESSIONS = [
     np.gradient({x}, axis={axis}); np.select([{x} < 0, {x} < 1], [{y}, 0.5], 2.0); np.sign({x}); np.cumsum({x}, {axis})
     {x}[{x} > 0]; {x}[np.array([0, 0])]; np.sort({x}); blend({x}, {y}); blend({x}); peek({x}); holder.twice
     holder.u; holder.items['u']; (holder + 1).u; shared; inner({x}); (lambda v: v * 3)({x})
-    sum({x} * k for k in (1, 2)); tuple({x} * k for k in (1, 2))[1]; {x}[{x}.any(-1)]
+    sum({x} * k for k in (1, 2)); tuple({x} * k for k in (1, 2))[1]; {x}[{x}.any(-1)]; sum([{x}, {y}, {x}])
     [{x} + k for k in range(3)][1]; ({x} if len({x}) > 9 else {y}); {x}.sum((0, 1)); np.multiply.outer({x}[0], {x}[-1])
     """.replace("\n", ";").split(";")[:-1],
 ]

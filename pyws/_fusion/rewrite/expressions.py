@@ -11,7 +11,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from pyws._fusion.rewrite.liveness import Names
+from pyws._fusion.rewrite.liveness import Names, reads_frame
 
 Node = TypeVar("Node", bound=ast.AST)
 HOOKS, GATE = "\0pyws hooks", "\0pyws gate"  # constants, which are replaced once the code is compiled
@@ -174,10 +174,11 @@ class Expressions:
         if isinstance(node.func, ast.Name) and len(node.args) == 1 and not node.keywords:
             generator = node.args[0]
             if isinstance(generator, ast.GeneratorExp) and (
-                own := self.comprehension(generator, elt=self(generator.elt))
+                own := self.comprehension(generator, "shared_phases", elt=self(generator.elt))
             ):
                 unseen = pick(node, [hook(node, "fence"), node], 1)
-                return at(node, ast.IfExp(hook(node, "only_collects", node.func), changed(node, args=[own]), unseen))
+                seen = changed(node, args=[hook(node, "given_to", node.func, own)])
+                return at(node, ast.IfExp(hook(node, "only_collects", node.func), seen, unseen))
         place = node
         if isinstance(node.func, ast.Attribute) and node.func.end_lineno != node.lineno:
             line = node.func.end_lineno  # where Python reports a method call
@@ -202,19 +203,28 @@ class Expressions:
             keywords=[changed(each, value=hook(place, "take")) for each in keywords],
         )
 
-    def comprehension(self, node: Node, **parts: ast.expr) -> Node | None:
+    def comprehension(self, node: Node, phases: str = "named_phases", **parts: ast.expr) -> Node | None:
+        """As a loop does, it keeps its original parts too, and can change over between the items of its first `for`."""
         generators: list[ast.comprehension] = vars(node)["generators"]
         if not all(only_binds(each.target) and not each.is_async for each in generators):
             return None
-        generators = [
-            changed(
-                each,
-                iter=hook(each.iter, "iterate", self(each.iter), pattern_of(each.target)),
-                ifs=[self.condition(test) for test in each.ifs],
-            )
-            for each in generators
-        ]
-        return changed(node, generators=generators, **parts)
+        if reads_frame(ast.walk(node)):  # it would find the two names below
+            return None
+
+        def either(rewritten: ast.expr, original: ast.expr) -> ast.expr:
+            return at(original, ast.IfExp(at(original, ast.Name(".is_fused", ast.Load())), rewritten, original))
+
+        def items_of(clause: ast.comprehension, way: str) -> ast.expr:
+            return hook(clause.iter, way, self(clause.iter), pattern_of(clause.target))
+
+        first = generators[0]
+        names: list[ast.expr] = [at(first.iter, ast.Name(name, ast.Store())) for name in (".is_fused", ".items")]
+        phase = at(first.iter, ast.Tuple(names, ast.Store()))
+        clauses = [changed(first, target=phase, iter=items_of(first, phases), ifs=[])]
+        for each in generators:
+            items = changed(names[1], ctx=ast.Load()) if each is first else either(items_of(each, "iterate"), each.iter)
+            clauses.append(changed(each, iter=items, ifs=[either(self.condition(test), test) for test in each.ifs]))
+        return changed(node, generators=clauses, **{name: either(parts[name], vars(node)[name]) for name in parts})
 
     def _listcomp(self, node: ast.ListComp) -> ast.expr | None:
         return self.comprehension(node, elt=self(node.elt))

@@ -46,13 +46,16 @@ class Scope(NamedTuple):
     mortal: Names  # those of them that nothing reads but the function's own syntax
 
 
+def reads_frame(nodes: Iterable[ast.AST]) -> bool:
+    return any((vars(node).get("id") or vars(node).get("attr")) in _FRAME_READERS for node in nodes)
+
+
 def scope_of(body: list[ast.stmt], local_names: Iterable[str], cell_names: Iterable[str]) -> Scope:
     nodes = [node for statement in body for node in ast.walk(statement)]
     private = frozenset(local_names) - (_names(node for node in nodes if isinstance(node, _CLOSURES)) & set(cell_names))
     unpacked = {node.value for node in nodes if is_unpacked_generator(node) and isinstance(node, ast.Assign)}
     lazy = _names(node for node in nodes if isinstance(node, ast.GeneratorExp) and node not in unpacked)
-    mentioned = _names(body) | {node.attr for node in nodes if isinstance(node, ast.Attribute)}
-    if mentioned & _FRAME_READERS:
+    if reads_frame(nodes):
         return Scope(private, _NONE)
     unused = {node.value for node in nodes if isinstance(node, ast.Expr)}  # such as a docstring
     strings = [node.value for node in nodes if isinstance(node, ast.Constant) and node not in unused]
