@@ -23,6 +23,8 @@ following.linked["hooks"] = hooks
 
 cdef double RECOUNT_SECONDS = 0.05  # affinity and cgroups take too long to read at every call
 cdef double ENTRY_SECONDS = 5e-7
+# Seconds for rewriting what has large arrays in reach. A decorator says that there is something to gain.
+cdef double DECORATED_ALLOWANCE = 0.15, PROGRAMS_ALLOWANCE = 0.05
 cdef object tally = None
 cdef list limit = threadpoolctls_limit
 cdef tuple counted = (None, 0.0, 0)  # for what, until when, and how many
@@ -55,18 +57,20 @@ cdef class Outer:
     cdef object log
     cdef int threads
     cdef bint is_explaining
-    cdef double gain, started, rewriting
+    cdef double gain, started, rewriting, starting_gain, allowance
 
 
-cdef int enter(Tape tape, int threads, log) except -1:
+cdef int enter(Tape tape, int threads, double allowance, log) except -1:
     cdef Outer outer = Outer.__new__(Outer)
     cdef double now = seconds_now()
     tape.flush("a signal handler or a finaliser ran")
     threads = 0 if allocator.debug_mode == allocator.BYPASS_EVERYTHING else threads_now(threads, now)
     outer.log, outer.threads, outer.is_explaining = tape.log, tape.threads, tape.is_explaining
     outer.gain, outer.started, outer.rewriting = tape.gain, tape.started, tape.rewriting
+    outer.starting_gain, outer.allowance = tape.starting_gain, tape.allowance
     tape.outer_calls.append(outer)
     tape.threads, tape.started, tape.rewriting = threads, now, 0
+    tape.starting_gain, tape.allowance = tape.gain, allowance
     if log is not None:
         tape.log, tape.is_explaining = log, True
     elif not tape.is_explaining:
@@ -83,6 +87,7 @@ cdef int leave(Tape tape, Gate gate) except -1:
             gate.settle(tape.gain - outer.gain - ENTRY_SECONDS)
         tape.log, tape.threads, tape.is_explaining = outer.log, outer.threads, outer.is_explaining
         tape.started, tape.rewriting = outer.started, outer.rewriting
+        tape.starting_gain, tape.allowance = outer.starting_gain, outer.allowance
     return 0
 
 
@@ -129,7 +134,7 @@ cdef class Caller(Wrapper):
             return self.function(*args, **kwargs)
         cdef Tape tape = current()
         cdef Py_ssize_t stashed = len(tape.stash)
-        enter(tape, self.threads, log)
+        enter(tape, self.threads, DECORATED_ALLOWANCE, log)
         try:
             if type(self.function) is FunctionType:
                 return self.copy(tape)(*args, **kwargs)
@@ -163,7 +168,7 @@ cdef class Entry:
             function.__code__ = copy.armed
 
     def __enter__(self):
-        enter(current(), 0, None)
+        enter(current(), 0, PROGRAMS_ALLOWANCE, None)
 
     def __exit__(self, kind, error, traceback):
         leave(current(), None if self.copy is None else self.copy.gate)

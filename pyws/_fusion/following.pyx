@@ -51,9 +51,9 @@ cdef enum:
     MOST_COPIES = 8192
     MOST_SEARCHED = 128  # objects around a call's arguments, for a large array
 
-# The seconds that a call may spend on rewriting are an allowance and a share of its time so far.
+# The seconds that a call may spend on rewriting are an allowance and a share of its time so far. With large arrays in
+# reach, it has the tape's allowance, and also what it has gained.
 cdef double ALLOWANCE = 0.03, SHARE = 0.02
-cdef double ALLOWANCE_WITH_ARRAYS = 0.15
 cdef double LIBRARYS_ALLOWANCE = -0.003  # it has many functions, so without arrays the share must pay for one
 
 cdef dict copies = {}  # by the id of the original code
@@ -173,7 +173,7 @@ cdef bint is_worth_rewriting(Tape tape, Copy copy, function, tuple arguments, re
     cdef double spent = tape.rewriting - SHARE * (seconds_now() - tape.started)
     if spent < (LIBRARYS_ALLOWANCE if copy.owner == LIBRARY else ALLOWANCE):
         return True
-    if spent >= ALLOWANCE_WITH_ARRAYS:
+    if spent >= tape.allowance + max(tape.gain - tape.starting_gain, 0):
         return False
     copy.calls += 1
     is_due = not copy.calls & (copy.calls - 1)  # the search is repeated less and less often

@@ -53,6 +53,7 @@ cdef class Tape:
     cdef double entered[REMEMBERED_GATES]  # the gain when each running function began
     cdef size_t depth
     cdef double started, rewriting  # of the outermost call: when, and the seconds that it has spent on rewriting
+    cdef double starting_gain, allowance  # of that call too: `gain` at its start, and what it may spend with arrays
     cdef bint has_odd_key  # a comprehension is about to hash something that is not inert
     cdef object log  # is told of every pass
     cdef bint is_explaining  # then no gate is shut
