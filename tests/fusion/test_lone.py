@@ -81,6 +81,20 @@ def test_picking_by_a_mask(dtype, share, row):
     check(work, *(sample(dtype, mask.shape + row, seed) for seed in (1, 2)), (mask * np.uint8(7)).view(bool))
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8", "c16"])
+@pytest.mark.parametrize("run", [1, 7, 64, 150])
+def test_masks_made_of_runs_and_of_any_true_byte(dtype, run):
+    def work(a, b, mask):
+        chosen, picked = np.where(mask, a, b), a[mask]
+        a[mask] = b[mask]
+        b[mask] = 5
+        return chosen, picked, np.where(mask, a[::-1], 1)
+
+    rng, size = np.random.default_rng(run), 30_011
+    mask = np.repeat(rng.random(size) < 0.5, run)[:size] * rng.choice(np.uint8([1, 2, 127, 128, 255]), size)
+    assert check(work, sample(dtype, size, 1), sample(dtype, size, 2), mask.view(bool))
+
+
 @pytest.mark.parametrize("row", [(), (1,), (3,), (2, 5)])
 @pytest.mark.parametrize("shape", [(50_000,), (250, 200), (5,)])
 def test_picking_by_indices(row, shape):

@@ -2,6 +2,9 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+#include <sys/param.h>
+
+#include "masks.h"
 
 typedef struct {
     const char *name;
@@ -13,6 +16,10 @@ typedef struct {
 #define NEXT(T, operand) (((T *)args##operand)[i])
 #define OPERAND(operand) char *args##operand = args[operand]; ptrdiff_t step##operand = steps[operand];
 #define EACH for (ptrdiff_t i = 0, count = counts[0]; i < count; i++)
+#define EACH_WORD for (ptrdiff_t first = 0, length; (length = MIN(counts[0] - first, PYWS_WORD_ITEMS)); first += length)
+#define COPY_WORD(N, from, to)                                                                         \
+    copy_##N((char *[]){args##from + first * step##from, args##to + first * step##to}, &length,        \
+             (ptrdiff_t[]){step##from, step##to}, NULL)
 
 /* Items are moved as these, which may alias anything and ask for no more alignment than a complex number's parts. */
 typedef uint8_t __attribute__((may_alias)) item_1;
@@ -32,18 +39,30 @@ typedef struct { double real, imag; } pyws_c16;
     }                                                                                                  \
     KERNEL(where_##N) {                                                                                \
         OPERAND(0) OPERAND(1) OPERAND(2) OPERAND(3)                                                    \
-        if (step0 == 1 && step1 == N && step2 == N && step3 == N) {                                    \
+        if (N < 16 && step0 == 1 && step1 == N && step2 == N && step3 == N) {                          \
             EACH { item_##N a = NEXT(item_##N, 1), b = NEXT(item_##N, 2); NEXT(item_##N, 3) = args0[i] ? a : b; } \
-        } else EACH {                                                                                  \
-            /* Without a branch, which a random mask would defeat. */                                  \
-            char *either[2] = {args2 + i * step2, args1 + i * step1};                                  \
-            AT(item_##N, 3) = *(item_##N *)either[AT(uint8_t, 0) != 0];                                \
+        } else EACH_WORD {                                                                             \
+            uint64_t word = step0 == 1 ? pyws_mask_word(args0 + first, length) : 1;                    \
+            if (word == UINT64_MAX) COPY_WORD(N, 1, 3);                                                \
+            else if (!word) COPY_WORD(N, 2, 3);                                                        \
+            else for (ptrdiff_t i = first; i < first + length; i++) {                                  \
+                /* Without a branch, which a random mask would defeat. */                              \
+                char *either[2] = {args2 + i * step2, args1 + i * step1};                              \
+                AT(item_##N, 3) = *(item_##N *)either[AT(uint8_t, 0) != 0];                            \
+            }                                                                                          \
         }                                                                                              \
     }                                                                                                  \
     KERNEL(copy_where_##N) {                                                                           \
         OPERAND(0) OPERAND(1) OPERAND(2)                                                               \
         item_##N nowhere;                                                                              \
-        EACH {                                                                                         \
+        if (step1 == 1) EACH_WORD {                                                                    \
+            uint64_t word = pyws_mask_word(args1 + first, length);                                     \
+            if (word == UINT64_MAX) COPY_WORD(N, 0, 2);                                                \
+            else for (; word; word &= word - 1) {                                                      \
+                ptrdiff_t i = first + __builtin_ctzll(word);                                           \
+                AT(item_##N, 2) = AT(item_##N, 0);                                                     \
+            }                                                                                          \
+        } else EACH {                                                                                  \
             char *either[2] = {(char *)&nowhere, args2 + i * step2};                                   \
             *(item_##N *)either[AT(uint8_t, 1) != 0] = AT(item_##N, 0);                                \
         }                                                                                              \

@@ -1,19 +1,26 @@
 # cython: boundscheck=False, wraparound=False
-"""Picks rows by a mask or by indices, on all threads, with no branch that depends on a single row.
+"""Picks rows by a mask or by indices, on all threads.
 
 Every array is C-contiguous, and holds numbers. Only the picked rows are touched.
 """
 
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
 from pyws._fusion.backends.workers cimport Job, run_job
 from pyws._system.compiler cimport store_relaxed
 
+
+cdef extern from "_fusion/backends/masks.h" nogil:
+    const Py_ssize_t WORD_ITEMS "PYWS_WORD_ITEMS"
+    uint64_t mask_word "pyws_mask_word"(const char* mask, Py_ssize_t count)
+    int lowest_bit "__builtin_ctzll"(uint64_t word)
+    int count_bits "__builtin_popcountll"(uint64_t word)
+
 cnp.import_array()
 
 cdef enum:
-    BLOCK = 128  # rows whose numbers fit a byte, as does their count
+    BLOCK = 128  # rows whose count fits a byte
     MOST_CHUNKS = 64
     BYTES_FOR_A_CHUNK = 128 << 10
 
@@ -55,33 +62,46 @@ cdef inline uint8_t count_block(char* mask, Py_ssize_t length) noexcept nogil:
     return count
 
 
-cdef void move_masked(void* job, int thread, Py_ssize_t chunk) noexcept nogil:
+cdef inline void move_word(char* rows, char* picked, uint64_t word, Py_ssize_t size, bint is_writing) noexcept nogil:
+    cdef char* row
+    while word:
+        row = rows + lowest_bit(word) * size
+        copy_row(row if is_writing else picked, picked if is_writing else row, size)
+        picked, word = picked + size, word & (word - 1)
+
+
+cdef inline void move_sized(Picking* work, Py_ssize_t chunk, Py_ssize_t size) noexcept nogil:
     """It stays within its count, even if another thread changes the mask meanwhile."""
-    cdef Picking* work = <Picking*>job
-    cdef Py_ssize_t first = bound(work, chunk), stop = bound(work, chunk + 1), size = work.row_bytes
-    cdef Py_ssize_t left = work.starts[chunk + 1] - work.starts[chunk], length, count, index
+    cdef Py_ssize_t first = bound(work, chunk), stop = bound(work, chunk + 1), count
+    cdef Py_ssize_t left = work.starts[chunk + 1] - work.starts[chunk]
     cdef char* picked = work.picked + work.starts[chunk] * size
-    cdef char* mask
     cdef char* rows
-    cdef uint8_t numbers[BLOCK]
+    cdef uint64_t word
     while first < stop:
-        length, mask, rows = min(BLOCK, stop - first), work.key + first, work.rows + first * size
-        count = min(count_block(mask, length), left)
-        if count == length:
+        rows, word = work.rows + first * size, mask_word(work.key + first, min(WORD_ITEMS, stop - first))
+        count = count_bits(word)
+        if count > left:
+            return
+        if count == WORD_ITEMS:
             memcpy(rows if work.is_writing else picked, picked if work.is_writing else rows, count * size)
-        elif count:
-            count = 0
-            for index in range(length):
-                numbers[count] = index
-                count += mask[index] != 0
-            count = min(count, left)
-            if work.is_writing:
-                for index in range(count):
-                    copy_row(rows + numbers[index] * size, picked + index * size, size)
-            else:
-                for index in range(count):
-                    copy_row(picked + index * size, rows + numbers[index] * size, size)
-        first, picked, left = first + length, picked + count * size, left - count
+        elif work.is_writing:
+            move_word(rows, picked, word, size, True)
+        else:
+            move_word(rows, picked, word, size, False)
+        first, picked, left = first + WORD_ITEMS, picked + count * size, left - count
+
+
+cdef void move_masked(void* job, int thread, Py_ssize_t chunk) noexcept nogil:
+    """The common sizes get loops of their own."""
+    cdef Picking* work = <Picking*>job
+    if work.row_bytes == 8:
+        move_sized(work, chunk, 8)
+    elif work.row_bytes == 4:
+        move_sized(work, chunk, 4)
+    elif work.row_bytes == 16:
+        move_sized(work, chunk, 16)
+    else:
+        move_sized(work, chunk, work.row_bytes)
 
 
 cdef void move_indexed(void* job, int thread, Py_ssize_t chunk) noexcept nogil:
