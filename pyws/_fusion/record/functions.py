@@ -60,6 +60,7 @@ _RECORDED: list[tuple[Any, Callable[..., Any]]] = [
     (np.pad, recipes.pad),
     (np.nan_to_num, recipes.nan_to_num),
     (multiarray.count_nonzero, recipes.count_nonzero),
+    *((function, recipes.count_reduced) for function in _named(methods, "_count_reduce_items")),
     (abs, lambda tape, array, /: recipes.call_ufunc(tape, np.absolute, array) if recipes.has_axes(array) else None),
     (_ARRAY.astype, recipes.astype),
     (_ARRAY.copy, recipes.copy),

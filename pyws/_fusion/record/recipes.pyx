@@ -9,7 +9,7 @@ cimport cython
 cimport numpy as cnp
 
 from pyws._fusion.record cimport operands as limits
-from pyws._fusion.record.arrays cimport Layout, MOST_DIMS, dtype_of, fields, shape_of, type_number
+from pyws._fusion.record.arrays cimport Layout, MOST_DIMS, dtype_of, fields, shape_of, size_of, type_number
 from pyws._fusion.record.layouts cimport is_in_c_order, points, take_shape
 from pyws._fusion.record.operands cimport PLAIN, is_array, is_large, is_number, kind_of
 from pyws._fusion.record.statements cimport (
@@ -30,6 +30,7 @@ from operator import index
 
 import numpy as np
 
+from pyws._fusion.numpy_core import multiarray
 from pyws._fusion.record import actions
 from pyws._fusion.record.probes import conjugate_of_real_is_itself
 
@@ -42,6 +43,7 @@ cdef enum:
 
 NOTHING = object()  # stands for a result of None
 cdef object no_value = np._NoValue, multiply = np.multiply, everything = slice(None)
+cdef object intp = np.intp, normalize_axis_index = multiarray.normalize_axis_index
 
 
 @cython.final
@@ -87,6 +89,18 @@ def outer_ufunc(Tape tape, ufunc, left, right, /):
 def count_nonzero(Tape tape, array, /):
     total = reduce(tape, np.add, astype(tape, array, bool, copy=False), None, np.intp, False)
     return None if total is None else Total(total, type(np.count_nonzero(())))
+
+
+def count_reduced(Tape tape, array, axis, keepdims=False, where=True):
+    """The divisor of `mean` and `var`. Following NumPy's loop for it takes as long as summing a small array."""
+    if not is_array(array) or where is not True:
+        return None
+    if axis is None:
+        return intp(size_of(array))
+    count = 1
+    for each in axis if type(axis) is tuple else (axis,):
+        count *= shape_of(array)[normalize_axis_index(each, fields(array).nd)]
+    return intp(count)
 
 
 def where(Tape tape, condition, chosen, other, /):
