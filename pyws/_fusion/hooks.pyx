@@ -112,8 +112,8 @@ cdef class Terms:
     cdef list waiting  # the first item that was not added here
     cdef bint has_started
 
-    def __cinit__(self, iterable, phases=None):
-        self.iterator, self.phases, self.waiting = iter(iterable), phases, []
+    def __cinit__(self, iterable, own_phases=None):
+        self.iterator, self.phases, self.waiting = iter(iterable), own_phases, []
 
     cdef object added(self, total, item):
         """Nothing may be pending while a generator runs its original parts."""
