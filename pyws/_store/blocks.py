@@ -7,6 +7,7 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
+import numpy as np
 from xxhash import xxh3_128, xxh3_128_digest
 
 from pyws._errors import StoreCorruptError
@@ -230,8 +231,10 @@ class Blocks:
             if low < high:
                 target[low - start : high - start] = self.read(low, high)
 
+        shared = np.frombuffer(target, np.uint8)
+
         def fill(share: tuple[int, int]) -> None:
-            self._check_blocks(*share, target[share[0] - start : share[1] - start])
+            self._check_blocks(*share, shared[share[0] - start : share[1] - start].data)
 
         in_parallel(fill, steps(first, last, SHARE))
         if self.entry.state is State.CHAINED:

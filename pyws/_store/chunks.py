@@ -31,9 +31,9 @@ def as_void(array: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(array).view(np.dtype((np.void, array.itemsize)))
 
 
-def flat_bytes(array: NDArray[Any]) -> memoryview:
+def flat_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
     """The memory of a contiguous array that is not empty."""
-    return as_void(array).reshape(-1, order="A").view(np.uint8).data
+    return as_void(array).reshape(-1, order="A").view(np.uint8)
 
 
 class ArrayBytes:
@@ -50,13 +50,13 @@ class ArrayBytes:
 
     def peek(self, start: int, stop: int) -> memoryview:
         """The bytes, which may be the array's own. They are valid until the thread's next call."""
-        return self.copy(start, stop) if self._flat is None else self._flat[start:stop]
+        return self.copy(start, stop) if self._flat is None else self._flat[start:stop].data
 
     def copy(self, start: int, stop: int) -> memoryview:
         """The bytes, where no other thread can change them between hashing and writing."""
         if self._flat is not None:
             copy = memoryview(self._room(stop - start))[: stop - start]
-            copy[:] = self._flat[start:stop]
+            copy[:] = self._flat[start:stop].data
             return copy
         size = self._items.itemsize
         first, last = start // size, -(-stop // size)

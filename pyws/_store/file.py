@@ -20,7 +20,7 @@ from pyws._system.mapping import Descriptor, Mapping
 WRITEBACK_BATCH = 4 << 20
 WINDOW = 16 << 20
 ABANDONED_AFTER_SECONDS = 600
-_ZEROS = memoryview(bytes(1 << 16))
+_ZEROS = bytes(1 << 16)
 _NOT_PERMITTED_OR_SUPPORTED = (errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
 
 

@@ -24,7 +24,11 @@ def thread_count() -> int:
 
 
 def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """The results in order. `function` must change no file, as it may go on for a moment after an interrupt."""
+    """The results in order. `function` must change no file, as it may go on for a moment after an interrupt.
+
+    Nor may it slice a memoryview that another thread uses: without the GIL, CPython then miscounts the slices and
+    releases the buffer (its issue 155606). Share an array, and take a memoryview of each slice.
+    """
     if len(items) < 2:
         return [function(item) for item in items]
     waiting, results = deque(enumerate(items)), list[Any]([None] * len(items))

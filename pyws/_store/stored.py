@@ -30,7 +30,7 @@ class StoredArray:
         layout = self._layout.select(() if index is Ellipsis else index)
         array = np.zeros(layout.shape, self.dtype, self.order)  # type: ignore[call-overload]
         if array.nbytes and layout.is_contiguous(self.order):
-            self._blocks.read_into(layout.offset, flat_bytes(array))
+            self._blocks.read_into(layout.offset, flat_bytes(array).data)
         elif array.nbytes:
             _gather(self._blocks, layout, as_void(array))
         return array  # type: ignore[no-any-return]
