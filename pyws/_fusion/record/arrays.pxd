@@ -9,7 +9,11 @@ cdef extern from *:
     /* Errors pass through the hooks on their way to the user, whose traceback must not show them.
        So never `return` inside an `except` clause: Cython's code for that takes a traceback for granted. */
     #define PyTraceBack_Here(frame) ((void)0)
-    #define pyws_fields(array) ((PyArrayObject_fields *)(array))
+    /* Builds for the sanitizers check that it is an array: numbers, lists and None are all smaller. */
+    static inline PyArrayObject_fields *pyws_fields(PyObject *array) {
+        assert(Py_TYPE(array)->tp_basicsize >= (Py_ssize_t)sizeof(PyArrayObject_fields));
+        return (PyArrayObject_fields *)array;
+    }
     #define pyws_descr(array) ((PyObject *)pyws_fields(array)->descr)
     #define pyws_marker_count(array) ((Py_ssize_t)pyws_fields(array)->weakreflist)
     """

@@ -30,5 +30,6 @@ cdef inline bint is_python_number(thing) noexcept:
 cdef bint is_number(thing) noexcept
 cdef bint is_large(thing) noexcept
 cdef int kind_of(Tape tape, thing, int depth=*) except -1
+cdef cnp.dtype as_dtype(thing)
 cdef bint can_cast(int source, int target, bint needs_same_kind=*) except -1
 cdef bint describe_scalar(Tape tape, value, cnp.dtype dtype, Operand* operand) except -1

@@ -77,6 +77,13 @@ cdef int kind_of(Tape tape, thing, int depth=0) except -1:
     return OTHER
 
 
+cdef cnp.dtype as_dtype(thing):
+    """NumPy refuses an array, but would take a pending one for any object with a `dtype`."""
+    if is_pending(thing):
+        raise TypeError
+    return np.dtype(thing)
+
+
 cdef bint can_cast(int source, int target, bint needs_same_kind=False) except -1:
     if not casts[source][target]:
         old, new = cnp.PyArray_DescrFromType(source), cnp.PyArray_DescrFromType(target)

@@ -11,7 +11,7 @@ cimport numpy as cnp
 from pyws._fusion.record cimport operands as limits
 from pyws._fusion.record.arrays cimport Layout, MOST_DIMS, dtype_of, fields, shape_of, size_of, type_number
 from pyws._fusion.record.layouts cimport is_in_c_order, points, take_shape
-from pyws._fusion.record.operands cimport PLAIN, is_array, is_large, is_number, kind_of
+from pyws._fusion.record.operands cimport PLAIN, as_dtype, is_array, is_large, is_number, kind_of
 from pyws._fusion.record.statements cimport (
     EMPTY,
     ZEROS,
@@ -58,14 +58,14 @@ def has_axes(thing):
     return is_array(thing) and fields(thing).nd > 0
 
 
-def call_ufunc(Tape tape, ufunc, *operands, out=None, where=True, dtype=None, casting="same_kind", subok=True):
+def call_ufunc(Tape tape, ufunc, *operands, out=None, where=True, dtype=None, str casting="same_kind", subok=True):
     cdef int count = (<cnp.ufunc>ufunc).nin
-    if len(operands) == count + 1 and out is None:
+    if len(operands) == count + 1 and out is None and (is_array(operands[count]) or operands[count] is None):
         operands, out = operands[:count], operands[count]
-    if type(out) is tuple:
-        (out,) = out
     if out is Ellipsis and actions.TAKES_ELLIPSIS:
         out = None
+    if type(out) is tuple:
+        (out,) = out
     if len(operands) != count or casting not in ("same_kind", "unsafe") or type(subok) is not bool:
         return None
     if dtype is not None or where is None:
@@ -136,7 +136,7 @@ def choose_first(Tape tape, condlist, choicelist, default=0):
     return result if condlist and fields(result).flags & cnp.NPY_ARRAY_C_CONTIGUOUS else None
 
 
-def copyto(Tape tape, dst, src, casting="same_kind", where=True):
+def copyto(Tape tape, dst, src, str casting="same_kind", where=True):
     if casting not in ("same_kind", "unsafe") or where is None:
         return None
     return NOTHING if assign(tape, dst, src, None if where is True else where, casting == "unsafe") else None
@@ -146,6 +146,12 @@ def fill(Tape tape, array, value, /):
     return NOTHING if is_number(value) and assign(tape, array, value) else None
 
 
+cdef Py_ssize_t as_length(thing) except -1:
+    if not (type(thing) is int or isinstance(thing, cnp.integer)) or not 0 < thing < 1 << 40:
+        raise ValueError
+    return thing
+
+
 cdef object new_array(Tape tape, shape, dtype, int contents):
     cdef Layout layout
     shape = shape if type(shape) is tuple or type(shape) is list else (shape,)
@@ -153,33 +159,31 @@ cdef object new_array(Tape tape, shape, dtype, int contents):
         return None
     layout.ndim = len(shape)
     for axis, length in enumerate(shape):
-        if not (type(length) is int or isinstance(length, cnp.integer)) or not 0 < length < 1 << 40:
-            return None
-        layout.shape[axis] = length
+        layout.shape[axis] = as_length(length)
     is_worth_it = points(&layout) >= limits.least_recorded
-    return make_in_c_order(tape, &layout, np.dtype(dtype), contents) if is_worth_it else None
+    return make_in_c_order(tape, &layout, as_dtype(dtype), contents) if is_worth_it else None
 
 
 cdef bint is_usual_place(dict keywords) except -1:
     return not keywords or (keywords == {"device": None} and not actions.PROMOTES_BY_VALUE)
 
 
-def empty(Tape tape, shape, dtype=None, order="C", **keywords):
+def empty(Tape tape, shape, dtype=None, str order="C", **keywords):
     return new_array(tape, shape, dtype, EMPTY) if order == "C" and is_usual_place(keywords) else None
 
 
-def zeros(Tape tape, shape, dtype=None, order="C", **keywords):
+def zeros(Tape tape, shape, dtype=None, str order="C", **keywords):
     return new_array(tape, shape, dtype, ZEROS) if order == "C" and is_usual_place(keywords) else None
 
 
-def empty_like(Tape tape, prototype, /, dtype=None, order="K", subok=True, shape=None, **keywords):
-    if shape is not None or not is_array(prototype) or not is_usual_place(keywords):
+def empty_like(Tape tape, prototype, /, dtype=None, str order="K", subok=True, shape=None, **keywords):
+    if shape is not None or type(subok) is not bool or not is_array(prototype) or not is_usual_place(keywords):
         return None
-    return make_like(tape, prototype, dtype_of(prototype) if dtype is None else np.dtype(dtype), order)
+    return make_like(tape, prototype, dtype_of(prototype) if dtype is None else as_dtype(dtype), order)
 
 
-def astype(Tape tape, array, /, dtype, order="K", *, copy=True):
-    dtype = np.dtype(dtype)
+def astype(Tape tape, array, /, dtype, str order="K", *, copy=True):
+    dtype = as_dtype(dtype)
     if not is_array(array) or type(copy) is not bool:
         return None
     if not copy and dtype == dtype_of(array):
@@ -189,13 +193,18 @@ def astype(Tape tape, array, /, dtype, order="K", *, copy=True):
     return result if result is not None and assign(tape, result, array) else None
 
 
-def copy(Tape tape, array, /, order="C"):
+def copy(Tape tape, array, /, str order="C"):
     return astype(tape, array, dtype_of(array), order)
 
 
-def array(Tape tape, thing, /, dtype=None, *, copy=True, order="K", subok=False):
+def array(Tape tape, thing, /, dtype=None, *, copy=True, str order="K", subok=False):
+    order = "K" if order is None else order
+    if type(subok) is not bool:
+        return None
     if type(thing) in (list, tuple) and 0 < len(thing) <= MOST_PARTS and dtype is None and copy is True:
-        if order != "K" or not all([is_large(each) and dtype_of(each) is dtype_of(thing[0]) for each in thing]):
+        if order != "K" or not all([is_large(each) for each in thing]):
+            return None
+        if any([dtype_of(each) is not dtype_of(thing[0]) for each in thing]):
             return None
         parts = [item_of(tape, each, None) for each in thing]
         return joined(tape, parts, 0, dtype_of(thing[0]))
@@ -203,13 +212,14 @@ def array(Tape tape, thing, /, dtype=None, *, copy=True, order="K", subok=False)
         return None
     if copy is not True and copy is not False and (copy is not None or actions.PROMOTES_BY_VALUE):
         return None
-    return astype(tape, thing, dtype_of(thing) if dtype is None else dtype, order or "K", copy=copy is True)
+    return astype(tape, thing, dtype_of(thing) if dtype is None else dtype, order, copy=copy is True)
 
 
 def asarray(Tape tape, a, dtype=None, order=None):
+    order = "K" if order is None else order
     if not is_array(a):
-        return array(tape, a, dtype, order=order or "K")
-    return astype(tape, a, dtype_of(a) if dtype is None else dtype, order or "K", copy=False)
+        return array(tape, a, dtype, order=order)
+    return astype(tape, a, dtype_of(a) if dtype is None else dtype, order, copy=False)
 
 
 def ascontiguousarray(Tape tape, a, dtype=None):
@@ -263,20 +273,22 @@ def moveaxis(Tape tape, a, source, destination):
     return view_by(tape, a, "transpose", np.moveaxis(numbered_axes, source, destination).shape)
 
 
-def reshape(Tape tape, array, /, *shape, order="C"):
+def reshape(Tape tape, array, /, *shape, str order="C"):
     """Only where it cannot copy."""
     is_view = fields(array).nd == 1 or fields(array).flags & cnp.NPY_ARRAY_C_CONTIGUOUS
     return view_by(tape, array, "reshape", shape) if is_view and order == "C" else None
 
 
-def ravel(Tape tape, array, /, order="C"):
+def ravel(Tape tape, array, /, str order="C"):
     is_view = fields(array).flags & cnp.NPY_ARRAY_C_CONTIGUOUS and order in ("C", "K")
     return view_by(tape, array, "ravel", (order,)) if is_view else None
 
 
 def broadcast_to(Tape tape, array, shape, subok=False):
-    shape = tuple([index(length) for length in (shape if type(shape) in (tuple, list) else (shape,))])
-    return broadcast_view(tape, array, shape) if is_array(array) and shape and is_recordable(array) else None
+    shape = tuple([as_length(length) for length in (shape if type(shape) in (tuple, list) else (shape,))])
+    if type(subok) is not bool or not is_array(array) or not shape or not is_recordable(array):
+        return None
+    return broadcast_view(tape, array, shape)
 
 
 cdef inline int normal_axis(axis, array) except -1:
@@ -303,7 +315,7 @@ cdef object joined(Tape tape, list parts, int axis, dtype):
     return result
 
 
-def concatenate(Tape tape, arrays, /, axis=0, out=None, *, dtype=None, casting="same_kind"):
+def concatenate(Tape tape, arrays, /, axis=0, out=None, *, dtype=None, str casting="same_kind"):
     if type(arrays) not in (list, tuple) or not 0 < len(arrays) <= MOST_PARTS or out is not None or dtype is not None:
         return None
     if casting != "same_kind" or not all([is_array(each) and is_in_c_order(fields(each)) for each in arrays]):
@@ -337,7 +349,7 @@ def roll(Tape tape, a, shift, axis=None):
     rolled = 0
     for at in range(whole.ndim):
         rolled |= (shifts[at] != 0) << at
-    if len(axes) != len(amounts) or len(axes) > MOST_ROLLED_AXES:
+    if len(axes) != len(amounts) or not 0 < len(axes) <= MOST_ROLLED_AXES:
         return None
     part.ndim = whole.ndim
     for wrapped in range(1 << whole.ndim):  # its bits are the axes along which this part wraps round
@@ -365,7 +377,7 @@ cdef object border_source(str mode, Py_ssize_t width, Py_ssize_t start, Py_ssize
     return slice(first, first - width if first >= width else None, -1)
 
 
-def pad(Tape tape, array, pad_width, mode="constant", **keywords):
+def pad(Tape tape, array, pad_width, str mode="constant", **keywords):
     value = keywords.pop("constant_values", 0) if mode == "constant" else 0
     if not is_large(array) or keywords or mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
         return None

@@ -23,7 +23,7 @@ from pyws._fusion.record.layouts cimport (
     points,
     take_shape,
 )
-from pyws._fusion.record.operands cimport can_cast, describe_scalar, is_array, is_number, is_pending
+from pyws._fusion.record.operands cimport as_dtype, can_cast, describe_scalar, is_array, is_number, is_pending
 from pyws._fusion.record.tape cimport Action, MOST_INPUTS, Operand, is_blank, is_recordable
 
 import operator
@@ -320,7 +320,7 @@ cdef object reduce(Tape tape, ufunc, array, axis, dtype, bint keepdims):
         if type(each) is bool or not -loop.ndim <= operator.index(each) < loop.ndim or is_reduced[each % loop.ndim]:
             return None
         is_reduced[each % loop.ndim] = True
-    wanted = None if dtype is None else np.dtype(dtype).char
+    wanted = None if dtype is None else as_dtype(dtype).char
     cdef Action action = actions.for_reduction(ufunc, dtype_of(array).char, wanted)
     if action is None or not has_known_order(ufunc, action, array, is_reduced):
         return None

@@ -117,7 +117,7 @@ cdef bint store(Tape tape, array, key, value) except -1:
 
 cdef bint update_where(Tape tape, int operator, array, mask, value) except -1:
     """`array[mask] op= value`."""
-    if not is_large(array) or not is_number(value) or not tape.begin():
+    if ufuncs[operator] is None or not is_large(array) or not is_number(value) or not tape.begin():
         return False
     mask = mask_for(tape, array, mask)
     return mask is not None and apply(tape, ufuncs[operator], (array, value), array, mask) is not None
