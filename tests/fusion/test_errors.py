@@ -31,6 +31,7 @@ N = 250_000
         (lambda a: np.broadcast_to(a, N).__iadd__(a * 2), ValueError),
         (lambda a: a[np.full(N, N)], IndexError),
         (lambda a: (a + 1).reshape(7), ValueError),
+        (lambda a: (b := (a + 1)[:2]).reshape(b), TypeError),
         (lambda a: bool(a > 0), ValueError),
     ],
 )

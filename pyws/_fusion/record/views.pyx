@@ -72,6 +72,10 @@ cdef object attribute_of(Tape tape, array, name):
 
 
 cdef object view_by(Tape tape, array, str method, tuple arguments):
+    """None if an argument is pending, as NumPy would read it."""
+    for argument in arguments:
+        if any([is_pending(each) for each in (argument if type(argument) in (tuple, list) else (argument,))]):
+            return None
     if not is_pending(array):
         return getattr(array, method)(*arguments)
     set_type(array, &ndarray_type)
