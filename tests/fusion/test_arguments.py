@@ -19,6 +19,7 @@ SEED = int(os.environ.get("PYWS_TEST_SEED", 0))
 CALLS = 4000 if SEED else 150
 ARRAYS = "a | a * 2 | a > 2 | a[0] | a[0] + 1 | a.T * 2 | (a * 2).astype(int) | a * 1j | a[:0] | a[0, 0, ...]"
 OTHERS = (
+    "np.array([1, 2]) * 1 | np.array([1]) * 1 | np.array([0, 1]) * 1 | "
     "a.reshape((1,) * 8 + a.shape) | a.astype('>f8') | a.astype('f2') | None | ... | True | False | 0 | 1 | -1 | 2.5 | "
     "np.float32(2) | np.int8(1) | 'C' | 'edge' | 'unsafe' | float | int | [] | (0, 1) | (3, 4) | [1, 2, 3, 4] | "
     "slice(1, None) | (a, a * 2) | [a > 1, a > 3] | [[1.0, 2.0, 3.0, 4.0], a[0] * 2] | (0, a) | [None, a] | [a, None]"
@@ -88,6 +89,9 @@ def test_a_function_takes_any_arguments(tiny, start, target):
         choices = drawn(rng, len(given), CALLS // 5 if name else CALLS)
         has_values = "empty" not in start and name != "where"
         has_run |= compare(f"return {start}{', '.join(given)})", choices, has_values)
+    for count in range(1, 4):
+        call = f"{start.replace('thing(a, first)', 'same')}{', '.join(['same'] * count)})"
+        compare(f"same = thing(a, first); return {call}", [[each] for each in range(len(THINGS))], "empty" not in start)
     assert has_run or is_lone
 
 
