@@ -30,6 +30,12 @@ NOTHING_TO_FUSE = {
             length = collatz(n)
             counts[length] = counts.get(length, 0) + 1
         """,
+    "comprehensions": """
+        words = [str(n * n) for n in range(100_000)]
+        for _ in range(40):
+            lengths = {word: len(word) for word in words}
+            total = sum(length * 2 for length in lengths.values() if length % 3)
+        """,
     "pandas": """
         import numpy as np, pandas as pd
         rng = np.random.default_rng(0)
