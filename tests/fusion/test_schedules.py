@@ -155,6 +155,28 @@ def test_llvm_is_not_loaded_for_little_work_and_is_not_needed():
     assert run_python(code).stdout.split() == ["False", "0.25"]
 
 
+def test_the_compilers_thread_imports_nothing_of_pyws():
+    pytest.importorskip("llvmlite")
+    code = """
+        import threading
+        from pyws._fusion.backends import tiers
+        from pyws._fusion.gates import open_all_gates
+        imported = set()
+
+        def listen(event, arguments):
+            if event == "import" and threading.current_thread().name == "pyws compiler":
+                imported.add(arguments[0].partition(".")[0])
+
+        sys.addaudithook(listen)
+        open_all_gates(True)
+        fused = pyws.fused(np.var)
+        while not tiers._compiled:
+            fused(np.ones(200_000))
+        print("llvmlite" in imported, "pyws" in imported)
+    """
+    assert run_python(code).stdout.split() == ["True", "False"]
+
+
 def test_numpys_short_rows_count_towards_the_saving(monkeypatch):
     savings = []
     monkeypatch.setattr(replay, "saving", lambda *arguments: savings.append(saving(*arguments)) or savings[-1])

@@ -2,15 +2,13 @@
 
 from typing import Any
 
-from llvmlite import binding
-
 from pyws._fusion.numpy_core import multiarray
 
 
 class Engine:
     """Owns machine code, which is freed with it."""
 
-    def __init__(self, text: str, machine: Any) -> None:
+    def __init__(self, binding: Any, text: str, machine: Any) -> None:
         self._context = binding.create_context()
         module = binding.parse_assembly(text, self._context)
         module.verify()
@@ -25,7 +23,7 @@ class Engine:
             self._engine.close()  # before its context goes
 
 
-def _host() -> tuple[str, str]:
+def _host(binding: Any) -> tuple[str, str]:
     """This CPU, with no wider vectors than NumPy itself may use."""
     try:
         features = dict(binding.get_host_cpu_features())
@@ -43,17 +41,20 @@ def _host() -> tuple[str, str]:
 
 class Target:
     def __init__(self, cpu: tuple[str, str] | None) -> None:
+        from llvmlite import binding  # slow to load, and optional
+
+        self._binding = binding
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
         self._triple = binding.get_process_triple()
-        self._name, self._features = cpu or _host()
+        self._name, self._features = cpu or _host(binding)
         features = self._features.split(",")
         self.vector_bytes = 64 if "+avx512vl" in features else 32 if "+avx2" in features else 16
         self.rounds = "+sse4.1" in features or not self._triple.startswith("x86")
         self.pointer = "ptr" if binding.llvm_version_info[0] >= 15 else "*"
 
     def _machine(self) -> Any:
-        target = binding.Target.from_triple(self._triple)
+        target = self._binding.Target.from_triple(self._triple)
         return target.create_target_machine(self._name, self._features, opt=2, jit=True)
 
     def _module(self, functions: str) -> str:
@@ -62,7 +63,7 @@ class Target:
         return f'target triple = "{self._triple}"\n{functions}\nattributes #0 = {{ {attributes} }}\n'
 
     def compile(self, functions: str) -> Engine:
-        return Engine(self._module(functions), self._machine())
+        return Engine(self._binding, self._module(functions), self._machine())
 
     def assembly(self, functions: str) -> str:
-        return str(self._machine().emit_assembly(binding.parse_assembly(self._module(functions))))
+        return str(self._machine().emit_assembly(self._binding.parse_assembly(self._module(functions))))

@@ -1,4 +1,7 @@
-"""Gives each loop its kernel, and has the hot ones compiled on a thread that no call waits for."""
+"""Gives each loop its kernel, and has the hot ones compiled on a thread that no call waits for.
+
+That thread imports nothing of pyws. Under pytest an import parses it, which early Python 3.11 cannot do on two threads.
+"""
 
 import collections
 import contextvars
@@ -7,15 +10,13 @@ import importlib.util
 import os
 import threading
 import weakref
-from typing import TYPE_CHECKING
 
+from pyws._fusion.backends.generator import generated
 from pyws._fusion.backends.interpreter import interpreted
+from pyws._fusion.backends.llvm import Target
 from pyws._fusion.backends.loop import Loop
 from pyws._fusion.backends.runner import Kernel, hot
 from pyws._fusion.backends.tuning import tuning
-
-if TYPE_CHECKING:
-    from pyws._fusion.backends.llvm import Target
 
 _kernels: weakref.WeakValueDictionary[Loop, Kernel] = weakref.WeakValueDictionary()
 _compiled: weakref.WeakSet[Kernel] = weakref.WeakSet()
@@ -38,12 +39,8 @@ def kernel_for(loop: Loop) -> Kernel:
 
 
 @functools.cache
-def target_for(cpu: tuple[str, str] | None) -> "Target | None":
-    if importlib.util.find_spec("llvmlite") is None:
-        return None
-    from pyws._fusion.backends.llvm import Target
-
-    return Target(cpu)
+def target_for(cpu: tuple[str, str] | None) -> Target | None:
+    return Target(cpu) if importlib.util.find_spec("llvmlite") else None
 
 
 def _compile(kernel: Kernel) -> None:
@@ -53,8 +50,6 @@ def _compile(kernel: Kernel) -> None:
     if len(_compiled) >= tuning.most_generated:
         kernel.reports_at = 2 * kernel.seconds
         return
-    from pyws._fusion.backends.generator import generated
-
     if program := generated(kernel.loop, target):
         kernel.adopt(program)
         _compiled.add(kernel)
