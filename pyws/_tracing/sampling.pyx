@@ -39,7 +39,10 @@ def look_after(double seconds):
     clock_gettime(CLOCK_MONOTONIC, &resumed)
     cdef bint collects = PyGC_Disable()  # a collection inside _current_frames can deadlock Python 3.11
     try:
-        threads = [(frames_from(frame, {}), frame.f_code, frame.f_lasti) for frame in sys._current_frames().values()]
+        threads = {
+            ident: (frames_from(frame, {}), frame.f_code, frame.f_lasti)
+            for ident, frame in sys._current_frames().items()
+        }
     finally:
         if collects:
             PyGC_Enable()

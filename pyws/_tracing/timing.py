@@ -5,6 +5,7 @@ import dis
 import enum
 import functools
 import os
+import threading
 import time
 from types import CodeType
 from typing import Any, NamedTuple, Self
@@ -26,6 +27,7 @@ _STREAMING_CALLS = frozenset(
     + "umr_sum umr_prod umr_minimum umr_maximum umr_any umr_all clip".split()
 )
 _WAITING_CALLS = frozenset({"sleep", "input"})
+_READING_CALLS = frozenset("read readline readinto recv recv_into recvfrom accept poll select".split())
 _WAITING_MODULES = frozenset(
     f"{name}.py"
     for name in "threading thread queue queues selectors connection synchronize subprocess popen_fork".split()
@@ -35,6 +37,7 @@ _WAITING_MODULES = frozenset(
 class Activity(enum.Enum):
     STREAMING = enum.auto()  # element-wise work, copies and reductions
     WAITING = enum.auto()
+    READING = enum.auto()  # the main thread's work; any other is taken to be waiting for a message
     OTHER = enum.auto()
 
 
@@ -78,6 +81,8 @@ def activity_at(code: CodeType, offset: int) -> Activity:
     callee = _callee(instructions, running) if "CALL" in running.opname else ""
     if callee in _WAITING_CALLS:
         return Activity.WAITING
+    if callee.lstrip("_") in _READING_CALLS:
+        return Activity.READING
     return Activity.STREAMING if callee in _STREAMING_CALLS else Activity.OTHER
 
 
@@ -102,9 +107,10 @@ class Timing:
         began, self._last = self._last, time.monotonic()
         if self._recorder.milestones_reported < self._recorder.milestones_passed:  # the program waits for its report
             return 0
-        for frames, code, offset in threads:
+        for ident, (frames, code, offset) in threads.items():
             activity = Activity.WAITING if _is_own_thread(frames) else activity_at(code, offset)
-            if activity is not Activity.WAITING:
+            is_listening = activity is Activity.READING and ident != threading.main_thread().ident
+            if activity is not Activity.WAITING and not is_listening:
                 frame = up_to_blamed(trimmed(frames))[-1]
                 self._seconds[frame] += self._last - began
                 if waited < _FREE_GIL_SECONDS:

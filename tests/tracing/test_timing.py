@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 import threading
 import time
@@ -88,6 +89,26 @@ def test_a_program_with_little_to_fuse_is_told_so():
     report = report_on((products, 0.5), (chain, 0.005))
     assert (report["worth_fusing"], report["times"][0]["source"]) == ([], "return A @ A @ A")
     assert report["findings"][0].startswith("Fusing would gain little")
+
+
+def test_a_thread_that_listens_takes_no_share_of_the_time_and_a_main_one_that_reads_does():
+    source, sink = os.pipe()
+
+    def listen():
+        os.read(source, 1)
+
+    def load():
+        threading.Timer(0.1, os.write, (sink, b"1")).start()
+        os.read(source, 1)
+
+    (thread := threading.Thread(target=listen)).start()
+    report = report_on((chain, 0.2))
+    os.write(sink, b"1")
+    thread.join()
+    assert "listen" not in [line["function"] for line in report["times"]]
+    assert report_on((load, 0.2))["times"][0]["function"] == "load"
+    os.close(source)
+    os.close(sink)
 
 
 def test_threads_that_wait_take_no_share_of_the_time():
