@@ -30,7 +30,6 @@ from operator import index
 
 import numpy as np
 
-from pyws._fusion.numpy_core import multiarray
 from pyws._fusion.record import actions
 from pyws._fusion.record.probes import conjugate_of_real_is_itself
 
@@ -43,7 +42,7 @@ cdef enum:
 
 NOTHING = object()  # stands for a result of None
 cdef object no_value = np._NoValue, multiply = np.multiply, everything = slice(None)
-cdef object intp = np.intp, normalize_axis_index = multiarray.normalize_axis_index
+cdef object intp = np.intp
 
 
 @cython.final
@@ -99,7 +98,7 @@ def count_reduced(Tape tape, array, axis, keepdims=False, where=True):
         return intp(size_of(array))
     count = 1
     for each in axis if type(axis) is tuple else (axis,):
-        count *= shape_of(array)[normalize_axis_index(each, fields(array).nd)]
+        count *= <object>fields(array).dimensions[normal_axis(each, array)]
     return intp(count)
 
 
