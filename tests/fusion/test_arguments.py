@@ -2,7 +2,6 @@
 
 import inspect
 import itertools
-import os
 import random
 import warnings
 
@@ -14,9 +13,9 @@ from pyws._fusion.explanation import Log
 from pyws._fusion.record.functions import ENTRIES, UFUNC, Way
 from pyws._fusion.record.operators import OPERATORS
 from tests.fusion.comparing import assert_same, check, defined
+from tests.support import FIRST_SEED
 
-SEED = int(os.environ.get("PYWS_TEST_SEED", 0))
-CALLS = 4000 if SEED else 150
+CALLS = 4000 if FIRST_SEED else 150
 ARRAYS = "a | a * 2 | a > 2 | a[0] | a[0] + 1 | a.T * 2 | (a * 2).astype(int) | a * 1j | a[:0] | a[0, 0, ...]"
 OTHERS = (
     "np.array([1, 2]) * 1 | np.array([1]) * 1 | np.array([0, 1]) * 1 | "
@@ -31,7 +30,7 @@ ENTRIES_OF_ARRAYS = [each for each in ENTRIES if each.way in (Way.RECORDED, Way.
 
 
 def callees():
-    """How each is written, and the names of its parameters."""
+    """How each is written, and its recipe."""
     yield from ((f"np.{name}(", UFUNC.target) for name in ("add", "sqrt", "power"))
     for function, _, target in ENTRIES_OF_ARRAYS:
         owner, name = getattr(function, "__self__", None), function.__name__
@@ -79,7 +78,7 @@ def drawn(rng, count, calls):
 
 @pytest.mark.parametrize(("start", "target"), list(callees()), ids=lambda each: each if isinstance(each, str) else "")
 def test_a_function_takes_any_arguments(tiny, start, target):
-    rng, has_run = random.Random(SEED), False
+    rng, has_run = random.Random(FIRST_SEED), False
     parameters = inspect.signature(target).parameters.values()
     names = [each.name for each in parameters if each.default is not each.empty]
     is_lone = "cum" in start
@@ -99,13 +98,13 @@ def test_a_function_takes_any_arguments(tiny, start, target):
 @pytest.mark.parametrize("form", ["x = x {} y", "x {}= y", "x[key] {}= y"])
 def test_an_operator_takes_any_operands(tiny, form, symbol):
     body = f"x, key, y = thing(a, first), thing(a, picks[0]), thing(a, picks[1]); {form.format(symbol)}; return x"
-    assert compare(body, drawn(random.Random(SEED), 2, CALLS))
+    assert compare(body, drawn(random.Random(FIRST_SEED), 2, CALLS))
 
 
 @pytest.mark.parametrize("form", ["x = x[key]", "x[key] = y", "x[key] = y[key]"])
 def test_a_subscript_takes_any_key(tiny, form):
     body = f"x, key, y = thing(a, first), thing(a, picks[0]), thing(a, picks[1]); {form}; return x"
-    assert compare(body, drawn(random.Random(SEED), 2, 4 * CALLS))
+    assert compare(body, drawn(random.Random(FIRST_SEED), 2, 4 * CALLS))
 
 
 @pytest.mark.parametrize("first", [[0.5] * 3, (0.5,) * 3, range(3)], ids=["list", "tuple", "range"])
