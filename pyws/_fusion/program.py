@@ -7,12 +7,13 @@ callback or a thread's, is armed: it gets the rewritten code as its own, for as 
 import ast
 import dis
 import gc
+import itertools
 import sys
 import time
 import weakref
 from collections.abc import Iterator
 from importlib.machinery import SourceFileLoader
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from pyws._fusion import hooks
@@ -22,6 +23,7 @@ from pyws._fusion.record.operators import NUMBER_OF
 from pyws._fusion.rewrite.copies import cell_level, linked, top_level
 from pyws._fusion.rewrite.expressions import Setting
 from pyws._fusion.rewrite.source import parse
+from pyws._system.stacks import running_stacks
 from pyws._system.ticker import Ticker
 
 _SAMPLE_SECONDS = 0.01
@@ -73,12 +75,6 @@ def arm_loops() -> None:
                 return
 
 
-def _callers(frame: FrameType | None) -> Iterator[tuple[CodeType, dict[str, Any]]]:
-    while frame:
-        yield frame.f_code, frame.f_globals
-        frame = frame.f_back
-
-
 def _arm(code: CodeType) -> None:
     if not _functions.get(code):
         found = [each for each in _users_functions() if each.__code__ is code] or gc.get_referrers(code)
@@ -88,9 +84,8 @@ def _arm(code: CodeType) -> None:
 
 
 def _sample() -> float:
-    """It lets go of the frames first, as one that is held keeps its variables alive after it has returned."""
     started = time.thread_time()
-    for code, namespace in [each for frame in sys._current_frames().values() for each in _callers(frame)]:
+    for code, namespace, _ in itertools.chain(*running_stacks().values()):
         if may_be_armed(code, namespace):
             _arm(code)
     return max(_SAMPLE_SECONDS, min(_RUN_TO_SAMPLE * (time.thread_time() - started), 1))

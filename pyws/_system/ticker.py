@@ -1,9 +1,7 @@
 """A thread that calls a function again and again. The program does not see it, wait for it, or fork with it."""
 
 import _thread
-import functools
 import os
-import sys
 import time
 from collections.abc import Callable
 
@@ -13,26 +11,11 @@ _running: set["Ticker"] = set()
 _paused: list["Ticker"] = []
 
 
-@functools.cache
-def _excuse_sampled_buffers() -> None:
-    """Without the GIL, a frame that a ticker has seen may be left to the collector. If it holds a `BytesIO` and its
-    buffer, as multiprocessing's do, Python closes the first too early, prints an error, and then frees both."""
-    former = sys.unraisablehook
-
-    def report(failure: "sys.UnraisableHookArgs") -> None:
-        if failure.exc_type is not BufferError or "_io.BytesIO" not in str(failure.err_msg):
-            former(failure)
-
-    if "t" in sys.abiflags:
-        sys.unraisablehook = report
-
-
 class Ticker:
     """`tick` returns the seconds until the next call."""
 
     def __init__(self, tick: Callable[[], float], delay: float) -> None:
         self._tick, self._due = tick, time.monotonic() + delay
-        _excuse_sampled_buffers()
         self._resume()
 
     def _resume(self) -> None:

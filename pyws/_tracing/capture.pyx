@@ -15,8 +15,9 @@ from pyws._scopes.stack cimport Scope, skip_abandoned, top
 from pyws._system.compiler cimport load_acquire, next_number, store_release
 from pyws._system.frames cimport code_of, instruction_of, new_caller_reference, new_frame_reference
 from pyws._system.layer cimport CHEAP_CLOCK
+from pyws._system.stacks cimport DEEPEST, calls_from
 from pyws._system.table cimport Table, table_get, table_make_room, table_pop, table_put
-from pyws._tracing.sampling cimport DEEPEST, frames_from
+from pyws._tracing.sampling cimport frames_of
 
 from pyws._tracing.stacks import trimmed, up_to_blamed
 
@@ -185,7 +186,9 @@ cdef class Recorder:
         cdef PyObject* innermost = new_frame_reference()
         frame = <object>innermost if innermost else None
         Py_XDECREF(innermost)
-        stack = trimmed(frames_from(frame, self.codes))
+        calls = calls_from(frame)
+        self.codes.update({id(code): code for code, _, _ in calls})
+        stack = trimmed(frames_of(calls))
         if self.site_at.count >= MOST_STACKS:
             return self.number_site(up_to_blamed(stack)[-1:])
         cdef Py_ssize_t number = self.number_site(stack)

@@ -1,4 +1,1 @@
-cdef enum:
-    DEEPEST = 128  # frames of a stack
-
-cdef list frames_from(frame, dict codes)
+cdef list frames_of(list calls)

@@ -1,33 +1,26 @@
-"""Reads call stacks. It is compiled so that no other thread runs, and no frame ends, while it holds one."""
+"""Samples call stacks. It is compiled so that no other thread runs between the wait for the GIL and the look."""
 
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 from posix.unistd cimport usleep
 
-import sys
+from pyws._system.frames cimport line_of
+from pyws._system.stacks cimport running_stacks
 
 
-cdef extern from "Python.h":
-    int PyGC_Disable()
-    int PyGC_Enable()
-
-
-cdef str file_of(frame):
+cdef str file_of(code, namespace):
     """cloudpickle drops the file's name from a function that it sends to a worker, but sends the module's."""
-    name = frame.f_code.co_filename
-    if name == "<dynamic-code>" and isinstance(frame.f_globals.get("__file__"), str):
-        return str(frame.f_globals["__file__"])
+    name = code.co_filename
+    if name == "<dynamic-code>" and isinstance(namespace.get("__file__"), str):
+        return str(namespace["__file__"])
     return str(name)
 
 
-cdef list frames_from(frame, dict codes):
-    """The file, line and function of a frame and its callers, outermost first. `codes` gets their code, by id."""
-    cdef list frames = []
-    while frame is not None and len(frames) < DEEPEST:
-        code = frame.f_code
-        codes[id(code)] = code
-        frames.append((file_of(frame), frame.f_lineno or 0, code.co_name))
-        frame = frame.f_back
-    return frames[::-1]
+cdef list frames_of(list calls):
+    """The file, line and function of each call, outermost first."""
+    return [
+        (file_of(code, namespace), max(line_of(code, instruction), 0), code.co_name)
+        for code, namespace, instruction in reversed(calls)
+    ]
 
 
 def look_after(double seconds):
@@ -37,13 +30,8 @@ def look_after(double seconds):
         usleep(<unsigned int>(seconds * 1e6))
         clock_gettime(CLOCK_MONOTONIC, &woke)
     clock_gettime(CLOCK_MONOTONIC, &resumed)
-    cdef bint collects = PyGC_Disable()  # a collection inside _current_frames can deadlock Python 3.11
-    try:
-        threads = {
-            ident: (frames_from(frame, {}), frame.f_code, frame.f_lasti)
-            for ident, frame in sys._current_frames().items()
-        }
-    finally:
-        if collects:
-            PyGC_Enable()
+    threads = {}
+    for ident, calls in running_stacks().items():
+        code, _, instruction = calls[0]
+        threads[ident] = frames_of(calls), code, instruction
     return resumed.tv_sec - woke.tv_sec + 1e-9 * (resumed.tv_nsec - woke.tv_nsec), threads
