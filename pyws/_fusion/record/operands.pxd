@@ -27,6 +27,10 @@ cdef inline bint is_python_number(thing) noexcept:
     return type(thing) is float or type(thing) is int or type(thing) is bool or type(thing) is complex
 
 
+cdef inline bint is_index(thing) noexcept:
+    return type(thing) is int or isinstance(thing, cnp.integer)
+
+
 cdef bint is_number(thing) noexcept
 cdef bint is_large(thing) noexcept
 cdef int kind_of(Tape tape, thing, int depth=*) except -1

@@ -11,7 +11,7 @@ cimport numpy as cnp
 from pyws._fusion.record cimport operands as limits
 from pyws._fusion.record.arrays cimport Layout, MOST_DIMS, dtype_of, fields, shape_of, size_of, type_number
 from pyws._fusion.record.layouts cimport is_in_c_order, points, take_shape
-from pyws._fusion.record.operands cimport PLAIN, as_dtype, is_array, is_large, is_number, kind_of
+from pyws._fusion.record.operands cimport PLAIN, as_dtype, is_array, is_index, is_large, is_number, kind_of
 from pyws._fusion.record.statements cimport (
     EMPTY,
     ZEROS,
@@ -146,7 +146,7 @@ def fill(Tape tape, array, value, /):
 
 
 cdef Py_ssize_t as_length(thing) except -1:
-    if not (type(thing) is int or isinstance(thing, cnp.integer)) or not 0 < thing < 1 << 40:
+    if not is_index(thing) or not 0 < thing < 1 << 40:
         raise ValueError
     return thing
 

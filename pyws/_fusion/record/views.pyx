@@ -10,7 +10,7 @@ from cpython.ref cimport Py_INCREF
 
 from pyws._fusion.record.arrays cimport Array, Layout, MOST_DIMS, dtype_of, fields, ndarray_type, set_type, type_of
 from pyws._fusion.record.layouts cimport points
-from pyws._fusion.record.operands cimport is_pending
+from pyws._fusion.record.operands cimport is_index, is_pending
 from pyws._fusion.record.tape cimport pending_type
 
 
@@ -21,10 +21,6 @@ cdef extern from "numpy/arrayobject.h":
     int PyArray_SetBaseObject(cnp.ndarray array, object base) except -1
 
 cnp.import_array()
-
-
-cdef inline bint is_index(thing) noexcept:
-    return type(thing) is int or isinstance(thing, cnp.integer)
 
 
 cdef bint is_view_key(array, key) except -1:
