@@ -107,6 +107,11 @@ def test_a_subscript_takes_any_key(tiny, form):
     assert compare(body, drawn(random.Random(FIRST_SEED), 2, 4 * CALLS))
 
 
+def test_a_ufunc_refuses_an_out_that_is_given_twice(tiny):
+    with pytest.raises(TypeError, match="both a positional and keyword"):
+        pyws.fused(lambda a: np.sqrt(a + 1, a, out=None))(np.arange(3.0))
+
+
 @pytest.mark.parametrize("first", [[0.5] * 3, (0.5,) * 3, range(3)], ids=["list", "tuple", "range"])
 def test_an_array_of_rows_may_start_with_one_that_is_no_array(tiny, first):
     assert check(lambda a: np.array([first, a * 2]), np.arange(3.0))

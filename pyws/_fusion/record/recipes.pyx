@@ -41,6 +41,7 @@ cdef enum:
     LONGEST_SEARCHED_AXIS = 16
 
 NOTHING = object()  # stands for a result of None
+UNSAID = object()  # the default of an argument that NumPy tells apart from None
 cdef object no_value = np._NoValue, multiply = np.multiply, everything = slice(None)
 cdef object intp = np.intp
 
@@ -57,11 +58,11 @@ def has_axes(thing):
     return is_array(thing) and fields(thing).nd > 0
 
 
-def call_ufunc(Tape tape, ufunc, *operands, out=None, where=True, dtype=None, str casting="same_kind", subok=True):
+def call_ufunc(Tape tape, ufunc, *operands, out=UNSAID, where=True, dtype=None, str casting="same_kind", subok=True):
     cdef int count = (<cnp.ufunc>ufunc).nin
-    if len(operands) == count + 1 and out is None and (is_array(operands[count]) or operands[count] is None):
+    if len(operands) == count + 1 and out is UNSAID and (is_array(operands[count]) or operands[count] is None):
         operands, out = operands[:count], operands[count]
-    if out is Ellipsis and actions.TAKES_ELLIPSIS:
+    if out is UNSAID or (out is Ellipsis and actions.TAKES_ELLIPSIS):
         out = None
     if type(out) is tuple:
         (out,) = out
