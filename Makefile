@@ -22,7 +22,7 @@ slow: .venv/with-test
 SEED ?= $(shell date +%s)
 properties: .venv/with-test
 	PYWS_TEST_SEED=$(SEED) $(BIN)/python -m pytest -q --hypothesis-seed=$(SEED) tests/test_arena.py tests/alloc \
-		tests/workspace tests/store tests/fusion/test_programs.py
+		tests/workspace tests/store tests/fusion/test_arguments.py tests/fusion/test_programs.py
 
 fuse-mount: .venv/with-test
 	checks/on_fuse_mount.sh $(BIN)/python

@@ -17,9 +17,10 @@ from tests.support import FIRST_SEED
 
 CALLS = 4000 if FIRST_SEED else 150
 ARRAYS = "a | a * 2 | a > 2 | a[0] | a[0] + 1 | a.T * 2 | (a * 2).astype(int) | a * 1j | a[:0] | a[0, 0, ...]"
+TEN_AXES = "a.reshape((1,) * 8 + a.shape)"
 OTHERS = (
     "np.array([1, 2]) * 1 | np.array([1]) * 1 | np.array([0, 1]) * 1 | "
-    "a.reshape((1,) * 8 + a.shape) | a.astype('>f8') | a.astype('f2') | None | ... | True | False | 0 | 1 | -1 | 2.5 | "
+    f"{TEN_AXES} | a.astype('>f8') | a.astype('f2') | None | ... | True | False | 0 | 1 | -1 | 2.5 | "
     "np.float32(2) | np.int8(1) | 'C' | 'edge' | 'unsafe' | float | int | [] | (0, 1) | (3, 4) | [1, 2, 3, 4] | "
     "slice(1, None) | (a, a * 2) | [a > 1, a > 3] | [[1.0, 2.0, 3.0, 4.0], a[0] * 2] | (0, a) | [None, a] | [a, None]"
 )
@@ -49,7 +50,7 @@ def outcome(run):
         try:
             return run(a), a
         except Exception as error:
-            return type(error), a
+            return type(error), None if "negative integer powers" in str(error) else a  # which leaves garbage in `out`
 
 
 def compare(body, choices, has_values=True):
@@ -76,6 +77,17 @@ def drawn(rng, count, calls):
     return [[rng.randrange(rng.choice((arrays, len(THINGS)))) for _ in range(count + 1)] for _ in range(calls)]
 
 
+def harms_numpy(start, keyword, arguments):
+    """Calls that go wrong without pyws too."""
+    if start == "np.pad(":  # the borders take gigabytes
+        return arguments[:1] == [TEN_AXES]
+    if "cum" in start and len(arguments) == 3:  # it leaks an `out` for an empty dtype, and crashes on one without axes
+        return arguments[1] == "[]" or arguments[2] == "a[0, 0, ...]"
+    if start == "np.copyto(" and keyword == "where" and len(arguments) == 3:  # it leaks its copy of an overlap
+        return arguments[1] in ("a", "a[0]", "a[0, 0, ...]", TEN_AXES) and arguments[2] in ("None", "False", "0")
+    return False
+
+
 @pytest.mark.parametrize(("start", "target"), list(callees()), ids=lambda each: each if isinstance(each, str) else "")
 def test_a_function_takes_any_arguments(tiny, start, target):
     rng, has_run = random.Random(FIRST_SEED), False
@@ -86,6 +98,7 @@ def test_a_function_takes_any_arguments(tiny, start, target):
     for count, name in [*itertools.product(range(4), [None]), *itertools.product(range(3), names)]:
         given = [f"thing(a, picks[{at}])" for at in range(count)] + [f"{name}=thing(a, picks[-1])"] * bool(name)
         choices = drawn(rng, len(given), CALLS // 5 if name else CALLS)
+        choices = [each for each in choices if not harms_numpy(start, name, [THINGS[pick] for pick in each[1:]])]
         has_values = "empty" not in start and name != "where"
         has_run |= compare(f"return {start}{', '.join(given)})", choices, has_values)
     for count in range(1, 4):
