@@ -6,13 +6,15 @@ import os
 import sys
 from typing import Any
 
-from tqdm import tqdm
+from tqdm.std import TqdmDefaultWriteLock, tqdm  # type: ignore[attr-defined, unused-ignore]
 
 USUAL_SCREEN = {"ncols": 79, "nrows": 24}
 
 
 class Bar(tqdm):  # type: ignore[type-arg]
     monitor_interval = 0  # the monitor would be a thread that outlives the work
+    # Its other lock is a semaphore, which fixes the program's start method for processes, and leaks after a signal.
+    _lock = TqdmDefaultWriteLock.th_lock
 
 
 def bar(total: int, *, is_wanted: bool | None = None, **options: Any) -> Bar:

@@ -204,6 +204,16 @@ def test_it_runs_in_any_thread_and_its_arrays_come_from_the_workspace(path):
     assert saved_steps(path) == [2]
 
 
+def test_its_progress_bar_leaves_the_start_method_of_processes_open(path):
+    code = """
+        import multiprocessing
+        for _ in pyws.load(sys.argv[1], missing_ok=True).steps(2, progress=True):
+            pass
+        print(multiprocessing.get_start_method(allow_none=True))
+    """
+    assert run_python(code, path).stdout == "None\n"
+
+
 @pytest.mark.parametrize("is_terminal", [False, True])
 def test_it_shows_progress_on_a_terminal(path, capsys, monkeypatch, is_terminal):
     ws = started(path)
