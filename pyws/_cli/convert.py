@@ -1,7 +1,6 @@
 """`pyws convert`."""
 
 import argparse
-import signal
 import sys
 from pathlib import Path
 
@@ -12,7 +11,6 @@ from pyws._text import format_bytes, printable
 
 
 def convert(options: argparse.Namespace) -> int:
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the draft is removed
     source, target = Path(options.file), Path(options.target)
     with bar_of_bytes("converting", 0) as bar:
         contents = convert_file(source, target, options.version, options.overwrite, bar)

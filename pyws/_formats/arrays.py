@@ -36,6 +36,7 @@ class Array:
     read: Callable[[Box], Any]
     order: Order = "C"
     chunks: Shape | None = None
+    before_piece: Callable[[], object] = int  # may raise, to stop whatever walks over them
 
     @classmethod
     def of(cls, array: Any) -> Self:
@@ -78,7 +79,9 @@ class Array:
             for span, length, step in zip(within, self.shape, self.piece_shape, strict=True)
         ]
         direction = -1 if self.order == "F" else 1
-        yield from (box[::direction] for box in itertools.product(*spans[::direction]))
+        for box in itertools.product(*spans[::direction]):
+            self.before_piece()
+            yield box[::direction]
 
     def pieces(self) -> Iterator[tuple[Box, NDArray[Any]]]:
         return ((box, np.asarray(self.read(box), self.dtype)) for box in self.boxes())

@@ -118,8 +118,9 @@ def convert(source: Path, target: Path, version: int | str | None, overwrite: bo
             reasons = "; ".join(f"{name!r}: {reason}" for name, reason in contents.left_out)
             raise ConversionError(f"nothing of {str(source)!r} can go into {str(target)!r}: {reasons}")
         progress.reset(_checked_size(contents, target, written))
-        for name, array in contents.arrays.items():
-            contents.arrays[name] = _watched(array, f"read {name!r} in {str(source)!r}", progress)
-        with _explaining(f"write {str(target)!r}"), drafting(source, target, overwrite) as draft:
+        with _explaining(f"write {str(target)!r}"), drafting(source, target, overwrite) as (draft, stop_if_signalled):
+            for name, array in contents.arrays.items():
+                watched = _watched(array, f"read {name!r} in {str(source)!r}", progress)
+                contents.arrays[name] = replace(watched, before_piece=stop_if_signalled)
             writer.write(str(draft), contents)
     return contents

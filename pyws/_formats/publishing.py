@@ -4,11 +4,13 @@ import contextlib
 import errno
 import os
 import shutil
+import signal
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pyws._system.files import sync, sync_directory
+from pyws._system.signals import HeldSignals
 
 ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 
@@ -53,12 +55,32 @@ def _replace(draft: Path, place: Path) -> None:
 
 
 @contextlib.contextmanager
-def drafting(source: Path, target: Path, overwrite: bool) -> Iterator[Path]:
-    """Provide a path to write to, in a directory of its own beside the target."""
+def _holding_signals() -> Iterator[Callable[[], None]]:
+    """A handler's exception could land anywhere, and the libraries that write would swallow or replace it."""
+
+    def stop_if_signalled() -> None:
+        if signals.pending:
+            raise InterruptedError(signal.strsignal(signals.pending[0]))
+
+    signals = HeldSignals(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+    try:
+        signals.hold()
+        yield stop_if_signalled
+    finally:
+        signals.let_through()
+
+
+@contextlib.contextmanager
+def drafting(source: Path, target: Path, overwrite: bool) -> Iterator[tuple[Path, Callable[[], None]]]:
+    """Provide a path to write to, in a directory of its own beside the target, and a check to call between pieces."""
     place = Path(os.path.realpath(target))
-    with tempfile.TemporaryDirectory(prefix=".pyws-", dir=place.parent, ignore_cleanup_errors=True) as directory:
-        yield (draft := Path(directory, "draft"))
+    with (
+        _holding_signals() as stop_if_signalled,
+        tempfile.TemporaryDirectory(prefix=".pyws-", dir=place.parent, ignore_cleanup_errors=True) as directory,
+    ):
+        yield (draft := Path(directory, "draft")), stop_if_signalled
         _sync_tree(draft)
+        stop_if_signalled()
         check_target(source, target, overwrite)  # it may have appeared meanwhile
         _replace(draft, place)
         sync_directory(str(place.parent))

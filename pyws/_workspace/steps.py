@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from pyws import _progress
 from pyws._errors import ConfigurationError
 from pyws._store import background, saving
-from pyws._workspace.signals import HeldSignals
+from pyws._system.signals import HeldSignals
 
 if TYPE_CHECKING:
     from pyws._workspace.workspace import Workspace
@@ -110,7 +110,8 @@ class Steps:
 
     def __iter__(self) -> Iterator[int]:
         self._workspace._count_unfinished_step()
-        workspace, first, signals = self._workspace, self._finished(), HeldSignals(_announce)
+        workspace, first = self._workspace, self._finished()
+        signals = HeldSignals(signal.SIGTERM, signal.SIGINT, announce=_announce)
         durably = dataclasses.replace(self._options, wait=True)
         bar = _progress.bar(self._total, is_wanted=self._progress if len(self) else False, initial=first, unit="step")
         workspace._unfinished_step, last_save = None, time.monotonic()

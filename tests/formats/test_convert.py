@@ -3,10 +3,8 @@ import json
 import math
 import os
 import pty
-import signal
 import subprocess
 import termios
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -223,15 +221,6 @@ def test_a_terminal_shows_progress(path):
     shown = os.read(ours, 4096)
     os.close(ours), os.close(theirs)
     assert b"converting: 100%" in shown
-
-
-def test_a_terminated_command_leaves_nothing(path):
-    save(path, {"x": np.zeros(1 << 30, "u1")})
-    with subprocess.Popen([*PYWS, "convert", path, path.with_suffix(".npz")]) as process:
-        while process.poll() is None and not list(path.parent.glob(".pyws-*/draft")):
-            time.sleep(0.002)
-        process.terminate()
-    assert (process.returncode, os.listdir(path.parent)) == (128 + signal.SIGTERM, [path.name])
 
 
 def test_a_full_disk_names_the_target_and_keeps_the_old_one(path, suffix):

@@ -1,4 +1,4 @@
-"""Holding SIGTERM and Ctrl-C back until a step has ended."""
+"""Holding signals back until the work can stop cleanly."""
 
 import contextlib
 import os
@@ -14,20 +14,20 @@ DELAY_SECONDS = 0.05
 class HeldSignals:
     """Only the main thread can handle signals. One that is ignored stays so."""
 
-    def __init__(self, announce: Callable[[int], object]) -> None:
+    def __init__(self, *numbers: int, announce: Callable[[int], object] = int) -> None:
         self.pending: list[int] = []
-        self._announce, self._process = announce, os.getpid()
+        self._numbers, self._announce, self._process = numbers, announce, os.getpid()
         self._previous: dict[int, Any] = {}
 
     def hold(self) -> None:
         if threading.current_thread() is threading.main_thread():
-            for number in signal.SIGTERM, signal.SIGINT:
+            for number in self._numbers:
                 if (previous := signal.getsignal(number)) not in (None, signal.SIG_IGN):
                     self._previous[number] = previous
                     signal.signal(number, self._handle)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        if os.getpid() != self._process:  # a forked worker has no step to finish
+        if os.getpid() != self._process:  # a forked worker has no work to finish
             self.pending = [number]
             self.let_through()
         elif number not in self.pending:
@@ -38,11 +38,11 @@ class HeldSignals:
 
     def _restore(self) -> list[int]:
         for number, previous in self._previous.items():
-            if signal.getsignal(number) == self._handle:  # unless a step has set its own
+            if signal.getsignal(number) == self._handle:  # unless the work has set its own
                 with contextlib.suppress(ValueError):  # the loop was dropped in another thread
                     signal.signal(number, previous)
         pending, self.pending = self.pending, []
-        return sorted(pending, reverse=True)  # SIGTERM first, or KeyboardInterrupt would cut it off
+        return sorted(pending, key=signal.SIGINT.__eq__)  # Ctrl-C last, or KeyboardInterrupt would cut the others off
 
     def let_through(self) -> None:
         for number in self._restore():
