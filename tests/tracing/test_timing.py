@@ -86,7 +86,13 @@ def test_the_decorator_is_advised_for_the_caller_that_covers_its_helpers():
 
 
 def test_a_program_with_little_to_fuse_is_told_so():
-    report = report_on((products, 0.5), (chain, 0.005))
+    started = time.monotonic()
+    with pyws.trace() as recording:
+        chain()
+        end = started + max(100 * (time.monotonic() - started), 0.5)  # a hundredth, however long a busy machine took
+        while time.monotonic() < end:
+            products()
+    report = json.loads(recording.to_json())
     assert (report["worth_fusing"], report["times"][0]["source"]) == ([], "return A @ A @ A")
     assert report["findings"][0].startswith("Fusing would gain little")
 
