@@ -41,13 +41,17 @@ def test_an_instruction_is_told_by_its_operator_or_callee(source, activity):
     assert probe.activity is activity
 
 
+def repeat(step, seconds):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        step()
+
+
 def report_on(*steps):
     """Each step runs for its share of a second."""
     with pyws.trace() as recording:
         for step, seconds in steps:
-            end = time.monotonic() + seconds
-            while time.monotonic() < end:
-                step()
+            repeat(step, seconds)
     return json.loads(recording.to_json())
 
 
@@ -89,9 +93,7 @@ def test_a_program_with_little_to_fuse_is_told_so():
     started = time.monotonic()
     with pyws.trace() as recording:
         chain()
-        end = started + max(100 * (time.monotonic() - started), 0.5)  # a hundredth, however long a busy machine took
-        while time.monotonic() < end:
-            products()
+        repeat(products, max(100 * (time.monotonic() - started), 0.5))  # however long a busy machine took for the chain
     report = json.loads(recording.to_json())
     assert (report["worth_fusing"], report["times"][0]["source"]) == ([], "return A @ A @ A")
     assert report["findings"][0].startswith("Fusing would gain little")
