@@ -4,7 +4,6 @@ import contextvars
 import gc
 import inspect
 import threading
-import time
 import weakref
 
 import numpy as np
@@ -309,9 +308,10 @@ def test_a_generator_that_is_finalised_during_an_explicit_allocation_stays_close
 
 
 def test_a_generator_is_finalised_while_its_context_runs_on_another_thread():
-    variable, stop = contextvars.ContextVar("busy"), threading.Event()
+    variable, running, stop = contextvars.ContextVar("busy"), threading.Event(), threading.Event()
 
     def work():
+        running.set()
         while not stop.is_set():
             variable.set(object())
 
@@ -321,8 +321,7 @@ def test_a_generator_is_finalised_while_its_context_runs_on_another_thread():
         context.run(next, generator)
     thread = threading.Thread(target=context.run, args=(work,))
     thread.start()
-    while variable not in context:
-        time.sleep(0.001)
+    running.wait()  # without the GIL, CPython crashes on a look into a context that another thread is changing
     for generator in reversed(generators):
         generator.close()
     stop.set()
