@@ -14,6 +14,7 @@ import sysconfig
 from collections import deque
 from functools import partial
 from gc import get_referents
+from time import thread_time
 from types import FunctionType, MethodType, ModuleType
 
 from pyws._fusion.record.operators import NUMBER_OF
@@ -52,7 +53,7 @@ cdef enum:
     MOST_SEARCHED = 128  # objects around a call's arguments, for a large array
 
 # The seconds that a call may spend on rewriting are an allowance and a share of its time so far. With large arrays in
-# reach, it has the tape's allowance, and also what it has gained.
+# reach, it has the tape's allowance, and also what it has gained. Waiting for a core is not spending.
 cdef double ALLOWANCE = 0.03, SHARE = 0.02
 cdef double LIBRARYS_ALLOWANCE = -0.003  # it has many functions, so without arrays the share must pay for one
 
@@ -121,7 +122,7 @@ cdef Copy copy_of_code(code, namespace):
 
 
 cdef int rewrite(Tape tape, Copy copy, function) except -1:
-    cdef double started = seconds_now()
+    cdef double started = thread_time()
     cdef bint was_busy = tape.is_busy
     tape.is_busy = True
     try:
@@ -131,7 +132,7 @@ cdef int rewrite(Tape tape, Copy copy, function) except -1:
         copy.obstacle = str(error)
     finally:
         tape.is_busy = was_busy
-        tape.rewriting += seconds_now() - started
+        tape.rewriting += thread_time() - started
     return 0
 
 

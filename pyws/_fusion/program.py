@@ -67,11 +67,11 @@ def _users_functions() -> Iterator[FunctionType]:
 
 def arm_loops() -> None:
     """A loop that a new thread or process enters once would be over before a sample could help it."""
-    until = time.monotonic() + _ARMING_SECONDS
+    until = time.thread_time() + _ARMING_SECONDS
     for function in _users_functions():
         if _has_loop(function.__code__) and may_be_armed(function.__code__, function.__globals__):
             Entry.arm(function)
-            if time.monotonic() > until:
+            if time.thread_time() > until:
                 return
 
 

@@ -5,6 +5,7 @@ import functools
 import inspect
 import linecache
 import pickle
+import time
 import types
 
 import numpy as np
@@ -14,6 +15,7 @@ import pyws
 from pyws._fusion.calls import tell_passes_to
 from pyws._fusion.explanation import Tally
 from pyws._fusion.gates import open_all_gates
+from pyws._fusion.record import replay
 from tests.fusion.comparing import assert_same, check, defined, logged
 from tests.support import run_python
 
@@ -84,6 +86,33 @@ def test_code_that_gains_nothing_mostly_runs_as_the_original(x):
     assert all(gains(x) for _ in range(100))
     does_not = pyws.fused(lambda: sum([k * k for k in range(999)]) and runs_as_copy())
     assert does_not() and not all(does_not() for _ in range(100))
+
+
+def stalled(function):
+    """As on a busy machine, where the thread waits for its turn."""
+    return lambda *arguments: (time.sleep(0.3), function(*arguments))[1]
+
+
+def test_a_wait_while_rewriting_does_not_keep_the_next_function_from_being_fused(x, monkeypatch):
+    source = "def outer(a): return inner(a)\ndef inner(a): return (a * a + 1, runs_as_copy())[1]"
+    outer = pyws.fused(defined(source, runs_as_copy=runs_as_copy)["outer"])
+    open_all_gates(False)
+    monkeypatch.setattr(inspect, "getblock", stalled(inspect.getblock))
+    assert outer(x)
+
+
+def test_a_wait_while_planning_is_no_loss_to_rest_after(monkeypatch):
+    def gains_more_than_a_plan_costs(a):
+        for _ in range(8):
+            a = a * 2 + 1
+        return (a.max(), runs_as_copy())[1]
+
+    for length in range(100_000, 100_020):  # a line's first plans cost it nothing
+        pyws.fused(gains_more_than_a_plan_costs)(np.ones(length))
+    open_all_gates(False)
+    monkeypatch.setattr(replay, "planned", stalled(replay.planned))
+    fused, large = pyws.fused(gains_more_than_a_plan_costs), np.ones(8_000_000)
+    assert fused(large) and fused(large)
 
 
 def test_explain_names_the_lines_and_what_ended_each_pass(x):

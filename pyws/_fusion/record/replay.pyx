@@ -12,6 +12,7 @@ from pyws._system.clock cimport seconds_now
 
 import os
 import sys
+from time import thread_time
 
 from pyws._fusion.backends.runner import hot
 from pyws._fusion.backends.tiers import take_hot
@@ -166,9 +167,9 @@ cdef Replay replay_for(tuple key):
     if replay is not None:
         replay.was_used = True
         return replay
-    cdef double started = seconds_now()
+    cdef double started = thread_time()  # a wait for a core is no cost of fusing
     replay = new_replay(key)
-    replay.planning_seconds = seconds_now() - started
+    replay.planning_seconds = thread_time() - started
     if kept_bytes > MOST_KEPT_BYTES:  # those that were used since the last time stay, if they leave room
         used = [each for each in list(kept.values()) if (<Replay>each).was_used]
         kept, kept_bytes = {}, 0
