@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import pyws
+from pyws._tracing import timing
 from pyws._tracing.timing import Activity, activity_at
 from tests.support import native_memory
 
@@ -41,10 +42,29 @@ def test_an_instruction_is_told_by_its_operator_or_callee(source, activity):
     assert probe.activity is activity
 
 
+class SampleClock:
+    """Each sample takes one period. On a busy machine's own clock, one late sample can outweigh all the others."""
+
+    now = 0.0
+
+    def monotonic(self):
+        self.now += timing._PERIOD
+        return self.now
+
+
+clock = SampleClock()
+
+
+@pytest.fixture(autouse=True)
+def time_passes_by_samples(monkeypatch):
+    monkeypatch.setattr(timing, "time", clock)
+
+
 def repeat(step, seconds):
-    end = time.monotonic() + seconds
-    while time.monotonic() < end:
+    end, deadline = clock.now + seconds, time.monotonic() + 300
+    while clock.now < end:
         step()
+        assert time.monotonic() < deadline
 
 
 def report_on(*steps):
@@ -90,13 +110,23 @@ def test_the_decorator_is_advised_for_the_caller_that_covers_its_helpers():
 
 
 def test_a_program_with_little_to_fuse_is_told_so():
-    started = time.monotonic()
+    started = clock.now
     with pyws.trace() as recording:
         chain()
-        repeat(products, max(100 * (time.monotonic() - started), 0.5))  # however long a busy machine took for the chain
+        repeat(products, max(100 * (clock.now - started), 0.5))  # however long a busy machine took for the chain
     report = json.loads(recording.to_json())
     assert (report["worth_fusing"], report["times"][0]["source"]) == ([], "return A @ A @ A")
     assert report["findings"][0].startswith("Fusing would gain little")
+
+
+def test_a_line_is_given_real_seconds(monkeypatch):
+    monkeypatch.setattr(timing, "time", time)
+    started = time.monotonic()
+    with pyws.trace() as recording:
+        while sum(line.seconds for line in recording._timing.lines()) < 0.2:
+            chain()
+            assert time.monotonic() < started + 60
+    assert time.monotonic() - started >= 0.2
 
 
 def test_a_thread_that_listens_takes_no_share_of_the_time_and_a_main_one_that_reads_does():
