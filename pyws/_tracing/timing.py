@@ -86,10 +86,12 @@ def activity_at(code: CodeType, offset: int) -> Activity:
     return Activity.STREAMING if callee in _STREAMING_CALLS else Activity.OTHER
 
 
-def _is_own_thread(frames: list[tuple[str, int, str]]) -> bool:
-    """A ticker, or the compiler, which the program does not wait for."""
-    is_compiler = any(name == "_compile_waiting" and package_of(filename) == "pyws" for filename, _, name in frames)
-    return is_compiler or frames[0][0] == ticker.__file__
+def _is_our_time(frames: list[tuple[str, int, str]]) -> bool:
+    """A ticker, a wait for one to stop, or the compiler, which the program does not wait for."""
+    return any(
+        filename == ticker.__file__ or (name == "_compile_waiting" and package_of(filename) == "pyws")
+        for filename, _, name in frames
+    )
 
 
 class Timing:
@@ -108,7 +110,7 @@ class Timing:
         if self._recorder.milestones_reported < self._recorder.milestones_passed:  # the program waits for its report
             return 0
         for ident, (frames, code, offset) in threads.items():
-            activity = Activity.WAITING if _is_own_thread(frames) else activity_at(code, offset)
+            activity = Activity.WAITING if _is_our_time(frames) else activity_at(code, offset)
             is_listening = activity is Activity.READING and ident != threading.main_thread().ident
             if activity is not Activity.WAITING and not is_listening:
                 frame = up_to_blamed(trimmed(frames))[-1]

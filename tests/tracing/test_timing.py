@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import pyws
+from pyws._system.ticker import Ticker
 from pyws._tracing import timing
 from pyws._tracing.timing import Activity, activity_at
 from tests.support import native_memory
@@ -157,3 +158,19 @@ def test_threads_that_wait_take_no_share_of_the_time():
     thread.join()
     assert sum(line["seconds"] for line in report["times"] if line["function"] == "<lambda>") < 0.05
     assert "chain" in [line["function"] for line in report["times"]]
+
+
+def test_a_wait_for_a_sampler_to_stop_is_not_the_users_time():
+    is_ticking = threading.Event()
+
+    def long_tick():
+        is_ticking.set()
+        repeat(lambda: time.sleep(0.001), 0.4)
+        return 1
+
+    with pyws.trace() as recording:
+        ticker = Ticker(long_tick, 0)
+        is_ticking.wait()
+        ticker.stop()
+    times = json.loads(recording.to_json())["times"]
+    assert sum(line["seconds"] for line in times if line["source"] == "ticker.stop()") < 0.1
