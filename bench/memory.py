@@ -6,6 +6,7 @@ import os
 import random
 import subprocess
 import sys
+import time
 from statistics import geometric_mean
 
 import numpy as np
@@ -14,6 +15,7 @@ from harness import MIB, ONE_BLAS_THREAD, in_rounds, machine, print_table, race,
 
 REQUESTS = ("long-lived", "fresh workspace", "fresh thread", "stock")
 LAUNCHERS = {"python": [], "pyws run": ["-m", "pyws", "run"]}
+SETTLING_SECONDS = 12  # for a virtual machine to hand free pages back, so that no first run finds another's
 
 
 def serve_request(contender):
@@ -37,6 +39,7 @@ def run_program(name):
 
     def run_twice(launcher):
         command = [sys.executable, *launcher, programs.__file__, name]
+        time.sleep(SETTLING_SECONDS)
         first, second = (json.loads(subprocess.check_output(command, env=os.environ | ONE_BLAS_THREAD)) for _ in "12")
         return {"first": first["seconds"], "second": second["seconds"], "peak": second["peak"]}
 
